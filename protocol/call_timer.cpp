@@ -1,0 +1,60 @@
+#include "protocol/call_timer.hpp"
+
+#include <algorithm>
+
+namespace pgdyno::protocol {
+
+void CallTimer::end_part(const Call& call, Time arrival, Fetch fetch, bool last) {
+  ended_.push_back({call, arrival, fetch, last, true});
+  ++timed_parts_;
+  replied_ = false;
+}
+
+void CallTimer::abandon(Fetch fetch) { ended_.push_back({{}, {}, fetch, true, false}); }
+
+void CallTimer::settle(Time now, CallListener& listener) {
+  if (timed_parts_ > 0) divide_time(now);
+  if (replied_) last_reply_ = now;
+  replied_ = false;
+
+  for (const Part& part : ended_) {
+    if (part.fetch == 0) {
+      listener.on_call(part.call);
+      continue;
+    }
+    const auto open = std::ranges::find(open_fetches_, part.fetch, &Part::fetch);
+    if (open == open_fetches_.end()) {
+      if (!part.last) open_fetches_.push_back(part);
+      continue;
+    }
+    Call& total = open->call;
+    total.time += part.call.time;
+    total.rows += part.call.rows;
+    total.error = part.call.error;
+    total.batched = total.batched || part.call.batched;
+    if (part.last) {
+      listener.on_call(total);
+      open_fetches_.erase(open);
+    }
+  }
+  ended_.clear();
+}
+
+void CallTimer::divide_time(Time now) {
+  Part& first = *std::ranges::find_if(ended_, &Part::timed);
+  const Time start = std::max(first.arrival, previous_end_);
+  const Time shared_from = std::max(start, last_reply_);
+  const bool batched = timed_parts_ > 1;
+  const Duration share = batched ? (now - shared_from) / static_cast<Duration::rep>(timed_parts_) : now - shared_from;
+  for (Part& part : ended_) {
+    if (!part.timed) continue;
+    // No statement ran before its request arrived.
+    part.call.time = std::min(share, now - part.arrival);
+    part.call.batched = batched;
+  }
+  first.call.time += shared_from - start;
+  previous_end_ = now;
+  timed_parts_ = 0;
+}
+
+}  // namespace pgdyno::protocol

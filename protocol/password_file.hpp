@@ -1,0 +1,16 @@
+// Looks a password up in the text of a .pgpass file.
+#pragma once
+
+#include <array>
+#include <string>
+#include <string_view>
+
+namespace pgdyno::protocol {
+
+// Host, port, database and user, in the order of the file's fields.
+using PasswordKey = std::array<std::string_view, 4>;
+
+// The password of the first line that matches, or an empty string.
+std::string find_password(std::string_view text, const PasswordKey& key);
+
+}  // namespace pgdyno::protocol

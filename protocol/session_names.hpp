@@ -1,0 +1,56 @@
+// A mirror of a session's prepared statements and portals. It changes only when the server confirms a change.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "protocol/call_timer.hpp"
+#include "protocol/statement.hpp"
+
+namespace pgdyno::protocol {
+
+struct Portal {
+  Name name = unnamed;
+  Statement statement;
+  CallTimer::Fetch fetch = 0;  // Set while it is suspended.
+  bool exhausted = false;
+  bool with_hold = false;
+};
+
+class SessionNames {
+ public:
+  SessionNames(CallTimer& timer, std::size_t max_statements, std::size_t max_portals);
+  SessionNames(const SessionNames&) = delete;
+  SessionNames& operator=(const SessionNames&) = delete;
+  ~SessionNames();
+
+  // An unknown name gives an unknown statement.
+  const Statement& statement(Name name) const;
+  // Follows a statement that is an SQL EXECUTE to the statement that it runs.
+  StatementId resolve(const Statement& statement) const;
+  // False at the limit.
+  bool define_statement(Name name, const Statement& statement);
+  void drop_statement(Name name);
+  void drop_named_statements();
+
+  const Portal* portal(Name name) const;
+  // Adds the portal if the server opened it by itself, as for a refcursor. Null at the limit.
+  Portal* use_portal(Name name);
+  Portal* open_portal(Name name, const Statement& statement);
+  void close_portal(Name name);
+  void close_portals(bool held_too);
+
+ private:
+  struct Named;
+
+  void retire(Portal& portal);
+
+  CallTimer& timer_;
+  std::size_t max_statements_;
+  std::size_t max_portals_;
+  Statement unnamed_statement_;
+  std::unique_ptr<Named> named_statements_;
+  std::vector<Portal> portals_;
+};
+
+}  // namespace pgdyno::protocol

@@ -1,0 +1,112 @@
+// PostgreSQL's lexical rules as a streaming machine: SQL arrives in pieces of any size and leaves as tokens, in
+// constant memory. Comments and the values of constants never leave it.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+namespace pgdyno::protocol {
+
+// The server cuts identifiers, and the names of statements and portals, to this many bytes.
+inline constexpr std::size_t max_name_length = 63;
+
+constexpr bool is_operator_part(char c) {
+  return std::string_view("+-*/<>=~!@#%^&|`?").find(c) != std::string_view::npos;
+}
+
+struct Token {
+  enum class Kind : std::uint8_t {
+    word,      // A keyword or identifier, folded to lower case.
+    quoted,    // A quoted identifier, without its quotes.
+    constant,  // A string, a number or a parameter. It has no text.
+    symbol,    // An operator or punctuation.
+  };
+  Kind kind;
+  std::string_view text;
+};
+
+// The session settings that change where a string constant ends.
+struct SqlDialect {
+  // In these client encodings the second byte of a character can look like a backslash.
+  enum class Encoding : std::uint8_t { ascii_safe, shift_jis, double_byte };
+
+  // Follows a ParameterStatus message.
+  void apply(std::string_view parameter, std::string_view value);
+
+  bool standard_conforming_strings = true;
+  Encoding encoding = Encoding::ascii_safe;
+};
+
+class SqlLexer {
+ public:
+  class Sink {
+   public:
+    virtual void on_token(Token token) = 0;
+
+   protected:
+    ~Sink() = default;
+  };
+
+  SqlLexer(Sink& sink, SqlDialect dialect) : sink_(&sink), dialect_(dialect) {}
+
+  void feed(std::string_view sql);
+  void finish();
+
+ private:
+  enum class State : std::uint8_t {
+    between,
+    word,
+    unicode_prefix,  // After U&.
+    number,
+    dot,
+    colon,
+    op,
+    quoted,
+    quoted_end,  // After a double quote that may be the first of a pair.
+    string,
+    string_escape,
+    string_end,
+    dollar_tag,
+    dollar_body,
+    dollar_end_tag,
+    line_comment,
+    block_comment,
+  };
+
+  void scan(std::string_view sql);
+  // Each of these returns whether it consumed `c`; if not, it has changed the state.
+  bool step(char c);
+  bool between_tokens(char c);
+  bool after_word(char c);
+  bool in_number(char c);
+  bool in_operator(char c);
+  bool in_quotes(char c);
+  bool in_dollar_quotes(char c);
+  bool in_comment(char c);
+
+  void begin_string(bool escapes);
+  void add(char c);
+  void emit(Token::Kind kind, std::string_view text = {});
+  void emit_operator();
+  std::string_view text() const { return {text_.data(), length_}; }
+
+  Sink* sink_;
+  SqlDialect dialect_;
+  State state_ = State::between;
+  std::array<char, max_name_length> text_{};
+  std::size_t length_ = 0;
+  char previous_ = 0;
+  bool hexadecimal_ = false;
+  bool escapes_ = false;
+  bool trail_byte_next_ = false;
+  // Two strings with only white space between them, including a line break, are one constant.
+  bool after_string_ = false;
+  bool line_break_after_string_ = false;
+  std::uint64_t comment_depth_ = 0;
+  // Dollar-quote tags have no length limit, so they are compared by hash.
+  std::uint64_t opening_tag_ = 0;
+  std::uint64_t tag_ = 0;
+};
+
+}  // namespace pgdyno::protocol

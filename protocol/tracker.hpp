@@ -1,0 +1,129 @@
+// Matches a connection's replies to its requests, and reports the time of each message, statement and transaction.
+// The generator tells it what it sends; the proxy tells it what it sees. It does no I/O and reads no clock.
+#pragma once
+
+#include "protocol/call_timer.hpp"
+#include "protocol/frontend.hpp"
+#include "protocol/queue.hpp"
+#include "protocol/session_names.hpp"
+#include "protocol/transaction_timer.hpp"
+
+namespace pgdyno::protocol {
+
+struct TrackerLimits {
+  std::size_t statements = 10000;
+  std::size_t portals = 1000;
+  std::size_t pending = 250000;
+};
+
+class Tracker {
+ public:
+  enum class Limit { statements, portals, pending };
+
+  class Listener : public CallListener {
+   public:
+    virtual void on_reply(char request_type, Duration time) = 0;
+    // An error after the statement's call was reported: a deferred constraint that failed at Sync.
+    virtual void on_late_error(StatementId statement, SqlState error) = 0;
+    virtual void on_transaction(const Transaction& transaction) = 0;
+    virtual void on_limit(Limit limit) = 0;
+
+   protected:
+    ~Listener() = default;
+  };
+
+  struct Running {
+    StatementId statement = unknown_statement;
+    Time since;
+  };
+
+  // How much of a reply's body reply() needs.
+  static constexpr std::size_t wanted_bytes(char type) { return type == 'C' || type == 'E' || type == 'Z' ? 128 : 0; }
+
+  explicit Tracker(Listener& listener, const TrackerLimits& limits = {});
+
+  // Requests, in the order sent. Flush, CopyData and Terminate have no reply and need no call.
+  void query(Statement statement, Time now);
+  void parse(Name name, Statement statement, Time now);
+  void bind(Name portal, Name statement, Time now);
+  void describe(Time now);
+  void execute(Name portal, Time now);
+  void close(frontend::Target target, Name name, Time now);
+  void sync(Time now);
+  void function_call(Time now);
+  void copy_end(Time now);  // CopyDone or CopyFail.
+
+  // Every reply of a read, then settle() once.
+  void reply(const Message& message, Time now) {
+    if (message.type == 'D' && !pending_.empty()) [[likely]] {
+      ++current_.data_rows;
+      timer_.note_reply();
+    } else {
+      other_reply(message, now);
+    }
+  }
+  void settle(Time now) { timer_.settle(now, listener_); }
+
+  // The connection ended.
+  void finish(Time now);
+
+  // A reply matched no request, or too many were pending. Nothing is reported from then on.
+  bool lost() const { return lost_; }
+  std::size_t pending() const { return pending_.size(); }
+  TransactionStatus status() const { return transaction_.status(); }
+  bool in_transaction() const { return transaction_.open(); }
+  // The statement that the server is working on, as far as the wire shows. Only while requests are pending.
+  Running running() const;
+
+ private:
+  struct Request {
+    char type = 0;  // 0 for a request that the server ignores.
+    frontend::Target target = frontend::Target::portal;
+    Time arrival;
+    Name name = unnamed;
+    Name source = unnamed;  // The statement that a Bind binds.
+    Statement statement;
+  };
+
+  // What the oldest request has received so far.
+  struct Progress {
+    std::uint64_t data_rows = 0;  // Of the current command.
+    std::uint64_t rows = 0;
+    std::uint32_t next_change = 0;
+    SqlState error;
+    bool executed = false;
+    bool answered = false;
+  };
+
+  Request* push(char type, Time now);
+  void pop(Time now);
+  void answer(Time now);
+  void other_reply(const Message& message, Time now);
+  bool match(const Message& message, Time now);
+  void confirm(Time now);
+  void complete_command(std::string_view tag, Time now);
+  void apply_names(std::string_view tag, const Statement& statement);
+  void end_execute(bool suspended, Time now);
+  void end_call(StatementId statement);
+  void fail(SqlState error, Time now);
+  bool ready(TransactionStatus status, Time now);
+  void begin_copy_in();
+  void lose_track();
+
+  Listener& listener_;
+  std::size_t max_pending_;
+  Queue<Request> pending_;
+  CallTimer timer_;
+  SessionNames names_;
+  TransactionTimer transaction_;
+  Progress current_;
+  StatementId last_executed_ = unknown_statement;
+  // The server ignores Sync during COPY FROM STDIN, unless the COPY fails before it reads that far. The wire does not
+  // say which, so after such a failure up to this many ReadyForQuery messages may come unasked.
+  std::uint32_t ignored_syncs_ = 0;
+  bool copying_in_ = false;
+  bool skipping_ = false;  // After an error in an extended query, the server discards requests up to Sync.
+  bool lost_ = false;
+};
+
+}  // namespace pgdyno::protocol
