@@ -1,0 +1,43 @@
+// Serves a registry over HTTP, from a thread of its own.
+#pragma once
+
+#include <mutex>
+
+#include "base/log.hpp"
+#include "metrics/registry.hpp"
+#include "net/http.hpp"
+
+namespace pgdyno::metrics {
+
+inline constexpr std::uint16_t default_port = 9543;
+
+class Exporter {
+ public:
+  static constexpr std::size_t default_connections = 32;
+
+  Exporter(const Registry& registry, const protocol::Host& host, std::size_t max_connections = default_connections);
+
+  const net::Address& address() const { return server_.address(); }
+
+  // If somebody has been scraping, waits until the next scrape is due, so that it sees the final counts. Another
+  // interrupt of the loop ends the wait.
+  void wait_for_last_scrape(net::Loop& loop, Log& log);
+
+ private:
+  struct Scrapes {
+    std::optional<Time> latest;
+    std::optional<Duration> interval;
+    bool by_prometheus = false;
+    Time latest_delivered;  // When the latest scrape that was sent in full began.
+  };
+
+  net::HttpResponse respond(const net::HttpRequest& request);
+  Scrapes scrapes();
+
+  const Registry& registry_;
+  std::mutex mutex_;
+  Scrapes scrapes_;
+  net::HttpServer server_;
+};
+
+}  // namespace pgdyno::metrics
