@@ -1,0 +1,84 @@
+// A client's connection from its first byte until it can be relayed: encryption requests, TLS, the StartupMessage or
+// CancelRequest, the dial upstream, and the login through the gate.
+#pragma once
+
+#include "net/dial.hpp"
+#include "proxy/login_gate.hpp"
+#include "proxy/relay.hpp"
+
+namespace pgdyno::proxy {
+
+class Handshake final : private net::Socket::Handler {
+ public:
+  // `on_done` may destroy the handshake. It gets a link without a client if there is nothing left to do.
+  Handshake(Context& context, Descriptor socket, const net::Address& peer, std::function<void(Link)> on_done);
+  Handshake(const Handshake&) = delete;
+  Handshake& operator=(const Handshake&) = delete;
+  ~Handshake();
+
+  // For shutdown: refuses a client that has not yet said what it wants.
+  void end_if_idle();
+
+ private:
+  enum class Stage {
+    packet,       // Reading a start-up packet.
+    tls,          // In the TLS handshake with the client.
+    cancel,       // Dialling, to pass a CancelRequest on.
+    passthrough,  // Dialling, or waiting for the server's answer to the client's SSLRequest.
+    login,
+  };
+
+  class Upstream final : public net::Socket::Handler {
+   public:
+    explicit Upstream(Handshake& owner) : owner_(owner) {}
+    Upstream(const Upstream&) = delete;
+    Upstream& operator=(const Upstream&) = delete;
+    ~Upstream() = default;
+
+    void on_data(Bytes bytes, Time now) override { owner_.from_server(bytes, now); }
+    void on_end(std::string_view reason) override { owner_.on_server_end(reason); }
+
+   private:
+    Handshake& owner_;
+  };
+
+  void on_data(Bytes bytes, Time now) override;
+  void on_secured() override;
+  void on_end(std::string_view reason) override;
+
+  void read_packets(Time now);
+  bool answer_encryption_request(char type);
+  void begin_direct_tls(Time now);
+  net::TlsSocket& begin_tls(const net::TlsContext& tls);
+  void begin_passthrough();
+  void begin_login(protocol::StartupPacket startup, Time now);
+  bool take_place();
+  void dial(Stage stage);
+  void on_dialled(net::Transport transport);
+  void from_server(Bytes bytes, Time now);
+  void on_passthrough_answer(Bytes bytes);
+  void on_server_end(std::string_view reason);
+  void after_gate(const LoginGate::Output& output, Bytes behind_login);
+  void refuse(const Refusal& refusal);
+  void finish();
+
+  Context& context_;
+  net::Address peer_;
+  std::function<void(Link)> on_done_;
+  Link link_;
+  net::TlsSocket* tls_ = nullptr;
+  Upstream upstream_{*this};
+  net::Timer deadline_;
+  std::optional<net::Dial> dial_;
+  Stage stage_ = Stage::packet;
+  std::string input_;
+  std::string first_packet_;  // What goes upstream once the dial succeeds.
+  protocol::StartupPacket startup_;
+  Time startup_time_;
+  LoginGate gate_;
+  std::string requests_answered_;  // The types of the encryption requests so far.
+  bool direct_tls_ = false;
+  bool certificates_differ_ = false;
+};
+
+}  // namespace pgdyno::proxy

@@ -1,0 +1,42 @@
+#include "proxy/options.hpp"
+
+#include <fmt/core.h>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "net/address.hpp"
+
+namespace pgdyno::proxy {
+
+protocol::ConnectionSettings parse_upstream(std::string_view text) {
+  // A server that vanishes is noticed after two minutes, not the system's two hours.
+  protocol::ConnectionOptions options{
+      {"connect_timeout", "10"}, {"keepalives_idle", "60"}, {"keepalives_interval", "10"}, {"keepalives_count", "6"}};
+  if (protocol::is_connection_string(text)) {
+    for (auto& [keyword, value] : protocol::parse_connection_string(text)) {
+      const bool transport =
+          keyword.starts_with("ssl") || keyword.starts_with("keepalives") ||
+          is_one_of(keyword, {"host", "hostaddr", "port", "connect_timeout", "tcp_user_timeout", "requirepeer"});
+      if (!transport) {
+        throw Error(fmt::format("--upstream cannot have a {}, because each client logs in as itself", keyword),
+                    "Give only the host, the port, and TLS or TCP options.");
+      }
+      options[keyword] = std::move(value);
+    }
+  } else {
+    const protocol::Host host = net::parse_host(text, 5432, "--upstream");
+    options.insert({{"host", host.name}, {"port", std::to_string(host.port)}, {"sslmode", "disable"}});
+  }
+  protocol::ConnectionSettings settings = protocol::make_settings(options, protocol::Environment::none());
+  if (settings.hosts.size() > 1) {
+    throw Error("--upstream names several hosts, but a cancel request could not tell which one it is for",
+                "Run one proxy for each server; clients can list them all.");
+  }
+  if (settings.tls.mode == protocol::SslMode::allow) {
+    throw Error("--upstream cannot have sslmode=allow, because the proxy cannot repeat a client's login",
+                "Use disable, prefer, require, verify-ca or verify-full.");
+  }
+  return settings;
+}
+
+}  // namespace pgdyno::proxy
