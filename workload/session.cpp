@@ -1,0 +1,169 @@
+#include "workload/session.hpp"
+
+#include "base/text.hpp"
+
+namespace pgdyno::workload {
+namespace {
+
+namespace frontend = protocol::frontend;
+
+constexpr std::size_t max_diagnostic = 16384;
+// A script's size bounds all of these.
+constexpr protocol::TrackerLimits unlimited{SIZE_MAX, SIZE_MAX, SIZE_MAX};
+
+// The tracker knows a step by its position, which serves as its statement's id and name alike.
+protocol::StatementId id_of(const Step& step) { return step.index + 1; }
+
+}  // namespace
+
+Session::Session(Context& context, metrics::Recorder& recorder, Variables& variables)
+    : context_(context), recorder_(recorder), variables_(variables), tracker_(*this, unlimited) {}
+
+template <class Write>
+void Session::request(Write write) {
+  const std::size_t start = context_.out.size();
+  write(context_.out);
+  context_.shard.count_message(protocol::Direction::frontend, context_.out[start], context_.out.size() - start);
+}
+
+void Session::send(const Step& step, bool in_pipeline) {
+  const Time now = context_.now.get();
+  may_commit_ = in_doubt() || step.commits || (step.may_write && !in_block());
+  if (step.command.capture != Command::Capture::none) capture_.begin(step.command);
+  if (!busy()) {
+    recorder_.connection().state.set(metrics::ConnectionState::active);
+    recorder_.connection().running.set(step.statement);
+    recorder_.connection().running_since.set(now);
+  }
+  if (step.mode == QueryMode::simple) {
+    request([&](std::string& out) {
+      protocol::Writer writer(out, 'Q');
+      step.command.sql.substitute(variables_, out);
+      writer.byte('\0');
+    });
+    return tracker_.query({id_of(step)}, now);
+  }
+  if (!prepared(step)) parse(step, now);
+  bind(step, now);
+  // Describe and Execute of the unnamed portal never vary.
+  request([](std::string& out) { out.append("D\0\0\0\6P\0", 7); });
+  tracker_.describe(now);
+  request([](std::string& out) { out.append("E\0\0\0\x09\0\0\0\0\0", 10); });
+  tracker_.execute(protocol::unnamed, now);
+  if (!in_pipeline) sync();
+}
+
+void Session::sync() {
+  request(frontend::sync);
+  tracker_.sync(context_.now.get());
+}
+
+void Session::prepare(const Step& step) {
+  const Time now = context_.now.get();
+  may_commit_ = false;
+  preparing_ = &step;
+  request([&step](std::string& out) { frontend::parse(out, step.prepared_name, step.parameterized); });
+  tracker_.parse(id_of(step), {id_of(step)}, now);
+  sync();
+}
+
+// A step that could not be prepared goes as the unnamed statement, so that its error appears where it is run.
+void Session::parse(const Step& step, Time now) {
+  request([&step](std::string& out) { frontend::parse(out, "", step.parameterized); });
+  tracker_.parse(protocol::unnamed, {id_of(step)}, now);
+}
+
+void Session::bind(const Step& step, Time now) {
+  context_.parameters.clear();
+  for (const SqlText::Use& use : step.command.sql.uses) {
+    if (use.quoted) continue;
+    if (!context_.parameters.emplace_back(variables_.text(use.variable)))
+      context_.tally.undefined.insert({step.index, use.variable});
+  }
+  const bool named = prepared(step);
+  request([&](std::string& out) {
+    frontend::bind(out, "", named ? std::string_view(step.prepared_name) : "", context_.parameters);
+  });
+  tracker_.bind(protocol::unnamed, named ? id_of(step) : protocol::unnamed, now);
+}
+
+void Session::begin_script(bool measured) {
+  measured_ = measured;
+  last_committed_ = true;
+  idle_ = {};
+}
+
+void Session::receive(Bytes bytes, Time now) {
+  now_ = now;
+  try {
+    framer_.feed(bytes, *this);
+  } catch (const Error&) {
+    tracker_.settle(now);
+    throw;
+  }
+  tracker_.settle(now);
+  if (framer_.broken() || tracker_.lost()) {
+    throw Error("the server sent a reply that matches no request", "Check what stands between pgdyno and the server.");
+  }
+  if (busy()) return;
+  recorder_.show_state(tracker_);
+  recorder_.connection().running_since.set({});
+}
+
+std::size_t Session::keep(char type) const {
+  if (type == 'E' || type == 'N') return max_diagnostic;
+  return capture_.active() ? RowCapture::max_row_size : protocol::Tracker::wanted_bytes(type);
+}
+
+bool Session::on_message(const protocol::Message& message) {
+  context_.shard.count_message(protocol::Direction::backend, message.type, message.wire_size());
+  tracker_.reply(message, now_);
+  if (message.type != 'D') on_other_message(message);
+  if (capture_.active()) capture_.on_message(message, variables_, context_);
+  return true;
+}
+
+void Session::on_other_message(const protocol::Message& message) {
+  if (message.type == '1' && preparing_ != nullptr) {
+    if (prepared_.empty()) prepared_.resize(context_.plan.steps().size());
+    prepared_[preparing_->index] = true;
+  } else if (message.type == 'Z') {
+    preparing_ = nullptr;
+  } else if (message.type == 'E') {
+    const protocol::Diagnostic error(message.body);
+    capture_.cancel();
+    if (error.fatal()) farewell_ = error.describe();
+    if (failure_.state) return;
+    failure_.state = error.state;
+    failure_.body.assign(message.body);
+    failure_.step = nullptr;
+  } else if (message.type == 'N') {
+    const std::string notice = protocol::Diagnostic(message.body).describe();
+    context_.log.plain(printable_lines(notice));
+  } else if (message.type == 'G') {
+    throw Error("COPY FROM STDIN cannot run in a script, which has no data to send",
+                "Use COPY FROM a file or a program on the server, or INSERT.");
+  }
+}
+
+void Session::on_call(const protocol::Call& call) {
+  if (call.statement == protocol::unknown_statement) return;
+  const Step& step = *context_.plan.steps()[call.statement - 1];
+  if (call.error && failure_.step == nullptr) failure_.step = &step;
+  if (step.program == context_.plan.connect_script()) return;
+  if (measured_) context_.tally.step(step).record(step, call);
+  recorder_.record(protocol::Call{step.statement, call.time, call.rows, call.error, call.batched});
+}
+
+void Session::on_late_error(protocol::StatementId id, protocol::SqlState error) {
+  const Step& step = *context_.plan.steps()[id - 1];
+  if (measured_) context_.tally.step(step).record_error(error);
+  recorder_.record_error(step.statement, error);
+}
+
+void Session::on_transaction(const protocol::Transaction& transaction) {
+  last_committed_ = transaction.committed;
+  idle_ += transaction.idle;
+}
+
+}  // namespace pgdyno::workload

@@ -1,0 +1,47 @@
+// The values of the script language, and their conversions. A conversion that is not allowed throws Error.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace pgdyno::workload {
+
+class Value {
+ public:
+  enum class Type : std::uint8_t { null, boolean, integer, real };
+
+  Value() = default;
+  static Value boolean(bool value) { return {Type::boolean, value ? 1 : 0, 0}; }
+  static Value integer(std::int64_t value) { return {Type::integer, value, 0}; }
+  static Value real(double value) { return {Type::real, 0, value}; }
+  // Reads what -D, \gset or \aset stored.
+  static std::optional<Value> parse(std::string_view text);
+
+  Type type() const { return type_; }
+  bool is_null() const { return type_ == Type::null; }
+  bool is_real() const { return type_ == Type::real; }
+
+  bool to_boolean() const;
+  std::int64_t to_integer() const { return type_ == Type::integer ? integer_ : rounded(); }
+  double to_real() const;
+  // For \if and CASE, which take anything: NULL and zero are false.
+  bool truth() const { return integer_ != 0 || real_ != 0; }
+
+  void append_to(std::string& out) const;
+  // As debug() prints it: "int 5".
+  std::string describe() const;
+
+ private:
+  Value(Type type, std::int64_t integer, double real) : type_(type), integer_(integer), real_(real) {}
+
+  std::int64_t rounded() const;
+  [[noreturn]] void refuse(std::string_view wanted) const;
+
+  Type type_ = Type::null;
+  std::int64_t integer_ = 0;
+  double real_ = 0;
+};
+
+}  // namespace pgdyno::workload

@@ -1,0 +1,67 @@
+// Script variables. Names become numbers when scripts are parsed, so a client's variables are a plain array.
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "workload/value.hpp"
+
+namespace pgdyno::workload {
+
+using VariableId = std::uint32_t;
+
+bool is_variable_name(std::string_view name);
+
+// The names that any script of a run mentions. A variable that none mentions need not be stored.
+class VariableNames {
+ public:
+  static constexpr std::size_t max_names = 100000;
+
+  // Throws at the limit.
+  VariableId intern(std::string_view name);
+  std::optional<VariableId> find(std::string_view name) const;
+  const std::string& name(VariableId id) const { return names_[id]; }
+  std::size_t size() const { return names_.size(); }
+
+ private:
+  std::vector<std::string> names_;
+  std::map<std::string, VariableId, std::less<>> ids_;
+};
+
+// A variable is set either as a value or as text, and converted when the other form is first needed.
+class Variables {
+ public:
+  explicit Variables(const VariableNames& names) : names_(&names), slots_(names.size()) {}
+
+  const VariableNames& names() const { return *names_; }
+  bool defined(VariableId id) const { return slots_[id].has_value || slots_[id].has_text; }
+
+  void set(VariableId id, Value value) {
+    Slot& slot = slots_[id];
+    slot.value = value;
+    slot.has_value = true;
+    slot.has_text = false;
+  }
+  void set_text(VariableId id, std::string_view text);
+
+  // Throws if the variable is undefined, or its text is no value.
+  Value value(VariableId id) { return slots_[id].has_value ? slots_[id].value : parse(id); }
+  // Valid until the variable is set again. Nothing if it is undefined.
+  std::optional<std::string_view> text(VariableId id);
+  std::string_view required_text(VariableId id);
+
+ private:
+  struct Slot {
+    Value value;
+    std::string text;
+    bool has_value = false;
+    bool has_text = false;
+  };
+
+  Value parse(VariableId id);
+
+  const VariableNames* names_;
+  std::vector<Slot> slots_;
+};
+
+}  // namespace pgdyno::workload
