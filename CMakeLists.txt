@@ -1,0 +1,71 @@
+cmake_minimum_required(VERSION 3.25)
+project(pgdyno VERSION 0.1.0 LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+
+option(PGDYNO_TESTS "Build the tests" OFF)
+option(PGDYNO_WERROR "Treat compiler warnings as errors" OFF)
+set(PGDYNO_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+find_program(CCACHE ccache)
+if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  # Relative paths let checkouts in different folders share the cache.
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${CCACHE})
+endif()
+
+find_package(Threads REQUIRED)
+find_package(Boost 1.81 REQUIRED CONFIG)
+find_package(OpenSSL 3 REQUIRED)
+find_package(fmt REQUIRED)
+find_package(spdlog REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(idn REQUIRED IMPORTED_TARGET libidn)
+pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-core)
+pkg_check_modules(uring REQUIRED IMPORTED_TARGET liburing>=2.3)
+pkg_check_modules(xxhash REQUIRED libxxhash>=0.8)
+
+# g++ 12 reports an impossible overlap inside std::string's operator+, hence -Wno-restrict.
+add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-conversion -Wno-missing-field-initializers
+                    $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict> $<$<BOOL:${PGDYNO_WERROR}>:-Werror>)
+# A seed must give pgbench's values on every processor, so no multiply and add may be fused.
+add_compile_options(-ffp-contract=off)
+if(PGDYNO_SANITIZE)
+  add_compile_options(-fsanitize=${PGDYNO_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${PGDYNO_SANITIZE})
+endif()
+
+# One library for each folder, which may include only the folders that it links.
+function(pgdyno_folder name)
+  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+  add_library(pgdyno_${name} STATIC ${sources})
+  target_include_directories(pgdyno_${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_link_libraries(pgdyno_${name} ${ARGN})
+endfunction()
+
+pgdyno_folder(base PUBLIC fmt::fmt Threads::Threads PRIVATE spdlog::spdlog)
+pgdyno_folder(protocol PUBLIC pgdyno_base PRIVATE Boost::headers OpenSSL::Crypto PkgConfig::idn)
+pgdyno_folder(net PUBLIC pgdyno_protocol PRIVATE Boost::headers OpenSSL::SSL PkgConfig::uring)
+pgdyno_folder(metrics PUBLIC pgdyno_net PRIVATE Boost::headers PkgConfig::prometheus nlohmann_json::nlohmann_json)
+pgdyno_folder(workload PUBLIC pgdyno_metrics)
+pgdyno_folder(proxy PUBLIC pgdyno_metrics)
+pgdyno_folder(study PUBLIC pgdyno_workload PRIVATE nlohmann_json::nlohmann_json)
+pgdyno_folder(cli PUBLIC pgdyno_proxy pgdyno_study)
+set_source_files_properties(base/version.cpp PROPERTIES COMPILE_DEFINITIONS PGDYNO_VERSION="${PROJECT_VERSION}")
+
+add_executable(pgdyno cli/main.cpp)
+target_link_libraries(pgdyno PRIVATE pgdyno_cli)
+
+if(PGDYNO_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,332 @@
+#include "cli/bench_options.hpp"
+
+#include <fmt/core.h>
+
+#include <charconv>
+#include <cstdio>
+#include <random>
+
+#include "base/text.hpp"
+#include "base/text_file.hpp"
+#include "base/version.hpp"
+#include "metrics/exporter.hpp"
+#include "workload/builtin.hpp"
+#include "workload/variables.hpp"
+
+namespace pgdyno::cli {
+namespace {
+
+using workload::ScriptSource;
+using Arg = const Argument&;
+
+// Splits NAME@WEIGHT.
+ScriptSource weighted(Arg argument) {
+  const std::size_t at = argument.text.rfind('@');
+  if (at == std::string::npos) return {argument.text, "", 1, false};
+  return {argument.text.substr(0, at), "",
+          Argument{"the weight after @ in " + argument.option, argument.text.substr(at + 1)}.integer(0), false};
+}
+
+ScriptSource builtin_source(std::string_view name, std::int64_t weight = 1) {
+  const workload::Builtin& builtin = workload::find_builtin(name);
+  return {std::string(builtin.description), builtin.text, weight, true};
+}
+
+ScriptSource with_text(ScriptSource source) {
+  source.text = read_text_file(source.name, "script");
+  return source;
+}
+
+std::uint64_t parse_seed(Arg argument) {
+  const std::string_view text = trim(argument.text);
+  if (text == "time") return static_cast<std::uint64_t>(std::chrono::system_clock::now().time_since_epoch() / 1us);
+  if (text == "rand") {
+    std::random_device device;
+    return std::uniform_int_distribution<std::uint64_t>()(device);
+  }
+  if (const std::optional<std::int64_t> number = parse_integer(text)) return static_cast<std::uint64_t>(*number);
+  std::uint64_t seed = 0;
+  if (const auto [end, error] = std::from_chars(text.begin(), text.end(), seed);
+      error == std::errc() && end == text.end())
+    return seed;
+  throw Error(fmt::format("invalid random seed \"{}\" in {}", printable(text, 60), argument.option),
+              R"(Give an unsigned integer, "time" or "rand".)");
+}
+
+void require(bool holds, const char* message, const char* hint) {
+  if (!holds) throw Error(message, hint);
+}
+
+class BenchParser {
+ public:
+  explicit BenchParser(const Invocation& invocation) : invocation_(invocation) {}
+
+  BenchCommand parse() {
+    run_.seed = parse_seed({"", "time"});
+    if (const char* seed = std::getenv("PGBENCH_RANDOM_SEED")) set_seed({"PGBENCH_RANDOM_SEED", seed});
+    const auto used_for_load = [this](Arg a) { load_option_ = a.option; };
+    const auto used_for_run = [this](Arg a) { run_option_ = a.option; };
+    groups_ = {{"Connecting, and both modes", common_options(), true, nullptr},
+               {"Loading the tables (with -i)", load_options(), true, used_for_load},
+               {"What to run", script_options(), true, used_for_run},
+               {"How to run it", run_options(), true, used_for_run},
+               {"What to report", report_options(), true, used_for_run},
+               {"Beyond pgbench", own_options(), false, used_for_run}};
+    read_operands(parse_arguments(invocation_.arguments, groups_));
+    command_.initialize ? check_load() : check_run();
+    return std::move(command_);
+  }
+
+ private:
+  static auto set(bool& flag, bool value = true) {
+    return [&flag, value](Arg) { flag = value; };
+  }
+
+  std::vector<Option> common_options() {
+    const auto connect = [this](const char* keyword) {
+      return [this, keyword](Arg a) { command_.connection[keyword] = a.text; };
+    };
+    const std::string name = invocation_.program == "pgbench" ? "pgbench" : "pgdyno bench";
+    return {
+        {'h', "host", "HOST", "server's name, address or socket folder", connect("host")},
+        {'p', "port", "PORT", "server's port", connect("port")},
+        {'U', "username", "USER", "user to log in as", connect("user")},
+        {'d', "dbname", "DBNAME", "database, connection string or URI", [this](Arg a) { database_ = a.text; }},
+        {'i', "initialize", "", "create and fill the tables, and run nothing", set(command_.initialize)},
+        {'s', "scale", "N", "100,000 accounts each; with only -f, the value of :scale",
+         [this](Arg a) { run_.scale = command_.load.scale = a.integer(1); }},
+        {'n', "no-vacuum", "", "do not vacuum", set(run_.vacuum, false)},
+        {0, "debug", "", "log each command that a client runs", set(command_.debug)},
+        {'V', "version", "", "show the version", [this](Arg) { show_version(); }},
+        Invocation::help_option(
+            '?',
+            fmt::format("Generates load on PostgreSQL, as pgbench does, and reports percentiles.\n\n"
+                        "Usage: {} [OPTION]... [DBNAME | CONNINFO | URI]\n",
+                        name),
+            groups_),
+    };
+  }
+
+  std::vector<Option> load_options() {
+    workload::LoadOptions& load = command_.load;
+    return {
+        {'I', "init-steps", "STEPS",
+         "drop, tables, generate (g by COPY, G on the server), vacuum, primary and foreign keys (dtgvp)",
+         [&load](Arg a) {
+           load.steps = a.text;
+           std::erase(load.steps, ' ');
+           if (a.text.empty() || load.steps.find_first_not_of(workload::LoadOptions::all_steps) != std::string::npos) {
+             throw Error(fmt::format("invalid steps \"{}\" for {}", printable(a.text, 60), a.option),
+                         "Use the letters d, t, g, G, v, p and f.");
+           }
+         }},
+        {'F', "fillfactor", "PERCENT", "how full to pack the tables' pages (100)",
+         [&load](Arg a) { load.fillfactor = a.integer(10, 100); }},
+        {'q', "quiet", "", "report progress only every 5 s", set(load.quiet)},
+        {0, "foreign-keys", "", "add foreign keys", set(foreign_keys_)},
+        {0, "partitions", "N", "split pgbench_accounts into N partitions",
+         [&load](Arg a) { load.partitions = a.integer(0); }},
+        {0, "partition-method", "range|hash", "how to split it (range)",
+         [this](Arg a) {
+           constexpr std::array<std::string_view, 2> methods{"range", "hash"};
+           command_.load.partition_method = methods[Argument{a.option, to_lower(a.text)}.choice(methods)];
+           method_given_ = true;
+         }},
+        {0, "tablespace", "NAME", "tablespace of the tables", [&load](Arg a) { load.tablespace = a.text; }},
+        {0, "index-tablespace", "NAME", "tablespace of the indexes",
+         [&load](Arg a) { load.index_tablespace = a.text; }},
+        {0, "unlogged-tables", "", "make the tables unlogged", set(load.unlogged)},
+    };
+  }
+
+  std::vector<Option> script_options() {
+    return {
+        {'b', "builtin", "NAME[@WEIGHT]", "a built-in script (tpcb-like); -b list names them",
+         [this](Arg a) { add_builtin(a); }},
+        {'f', "file", "FILE[@WEIGHT]", "a script; - is standard input",
+         [this](Arg a) { run_.scripts.push_back(with_text(weighted(a))); }},
+        {'N', "skip-some-updates", "", "short for -b simple-update",
+         [this](Arg) { run_.scripts.push_back(builtin_source("simple-update")); }},
+        {'S', "select-only", "", "short for -b select-only",
+         [this](Arg) { run_.scripts.push_back(builtin_source("select-only")); }},
+        {'D', "define", "NAME=VALUE", "set a variable", [this](Arg a) { define(a); }},
+        {0, "show-script", "NAME", "print a built-in script",
+         [](Arg a) {
+           const workload::Builtin& builtin = workload::find_builtin(a.text);
+           fmt::print(stderr, "-- {}: {}\n{}\n", builtin.name, builtin.description, builtin.text);
+           throw Finished();
+         }},
+    };
+  }
+
+  std::vector<Option> run_options() {
+    return {
+        {'c', "client", "N", "number of clients (1)",
+         [this](Arg a) { run_.clients = a.count(1, workload::max_clients); }},
+        {'j', "jobs", "N", "number of threads (1); any number is fine",
+         [this](Arg a) { run_.threads = static_cast<std::size_t>(a.integer(1)); }},
+        {'t', "transactions", "N", "transactions for each client (10)",
+         [this](Arg a) { transactions_ = a.integer(1); }},
+        {'T', "time", "SECONDS", "measure for this long", [this](Arg a) { run_.duration = a.integer(1) * 1s; }},
+        {'M', "protocol", "MODE", "simple, extended or prepared (simple)",
+         [this](Arg a) { run_.mode = static_cast<workload::QueryMode>(a.choice(workload::query_mode_names)); }},
+        {'R', "rate", "TPS", "begin transactions at this rate, at random times",
+         [this](Arg a) { run_.rate = a.number(1e-6, 1e9); }},
+        {'L', "latency-limit", "MS", "count slower transactions as late; with -R, skip those already late",
+         [this](Arg a) { run_.latency_limit = from_seconds(a.number(0.001, 1e12) / 1000); }},
+        {'C', "connect", "", "connect anew for each transaction", set(run_.connect_each_transaction)},
+        {'v', "vacuum-all", "", "vacuum pgbench_accounts too", set(run_.vacuum_all)},
+        {0, "max-tries", "N", "tries after a serialization failure or deadlock (1); 0 is no limit",
+         [this](Arg a) { run_.max_tries = static_cast<std::uint32_t>(a.integer(0)); }},
+        {0, "exit-on-abort", "", "end the run when any client aborts", set(run_.exit_on_abort)},
+        {0, "random-seed", "SEED", "an integer, time or rand (time)", [this](Arg a) { set_seed(a); }},
+    };
+  }
+
+  std::vector<Option> report_options() {
+    return {
+        {'P', "progress", "SECONDS", "print progress at this interval",
+         [this](Arg a) { run_.progress = a.integer(1) * 1s; }},
+        {0, "progress-timestamp", "", "give Unix times in progress lines", set(command_.progress_timestamp)},
+        {'r', "report-per-command", "", "report on each command, meta-commands too", set(command_.report_per_command)},
+        {0, "failures-detailed", "", "tell the kinds of failure apart", set(run_.failures_detailed)},
+        {0, "verbose-errors", "", "print each error that does not abort a client", set(run_.verbose_errors)},
+        {'l', "log", "", "log each transaction to a file", set(logging_)},
+        {0, "log-prefix", "PREFIX", "start of the logs' names (pgbench_log)",
+         [this](Arg a) { log(a).prefix = a.text; }},
+        {0, "sampling-rate", "FRACTION", "log only this share of transactions",
+         [this](Arg a) { log(a).sampling_rate = a.number(1e-12, 1); }},
+        {0, "aggregate-interval", "SECONDS", "log one line for each interval",
+         [this](Arg a) { log(a).aggregate_interval = a.integer(1) * 1s; }},
+    };
+  }
+
+  std::vector<Option> own_options() {
+    return {
+        {0, "warmup", "SECONDS", "run for this long before measuring", [this](Arg a) { run_.warmup = a.seconds(); }},
+        {0, "idle-clients", "N", "more clients, that connect and do nothing",
+         [this](Arg a) { run_.idle_clients = a.count(0, workload::max_clients); }},
+        {0, "connect-script", "FILE", "run once on each connection, outside the timing",
+         [this](Arg a) { run_.connect_script = with_text({a.text, "", 1, false}); }},
+        {0, "reconnect", "", "ride out a restart or failover", set(run_.reconnect)},
+        {0, "continue-on-error", "", "count any SQL error as a failed transaction, and go on",
+         set(run_.continue_on_error)},
+        {0, "json", "FILE", "write the whole result to this file", [this](Arg a) { command_.json = a.text; }},
+        {0, "metrics", "HOST:PORT", "serve Prometheus metrics during the run",
+         [this](Arg a) { command_.metrics = net::parse_host(a.text, metrics::default_port, a.option); }},
+        {0, "io", "auto|asio|uring", "socket back end (auto)", [this](Arg a) { run_.io = a.io(); }},
+    };
+  }
+
+  void show_version() const {
+    Invocation::print(invocation_.program == "pgbench"
+                          ? fmt::format("pgbench (PostgreSQL) {} (pgdyno {})\n", pgbench_version, version())
+                          : fmt::format("pgdyno {}\n", version()));
+    throw Finished();
+  }
+
+  void add_builtin(Arg argument) {
+    if (argument.text == "list") {
+      std::string list = "Available builtin scripts:\n";
+      for (const workload::Builtin& builtin : workload::builtins())
+        list += fmt::format("  {:>13}: {}\n", builtin.name, builtin.description);
+      fmt::print(stderr, "{}\n", list);
+      throw Finished();
+    }
+    const ScriptSource source = weighted(argument);
+    run_.scripts.push_back(builtin_source(source.name, source.weight));
+  }
+
+  void define(Arg argument) {
+    const std::size_t equals = argument.text.find('=');
+    const std::string name = argument.text.substr(0, equals);
+    if (name.size() + 1 >= argument.text.size() || !workload::is_variable_name(name)) {
+      throw Error(fmt::format("invalid definition \"{}\" for {}", printable(argument.text, 100), argument.option),
+                  "Write NAME=VALUE. A name has letters, digits and underscores, and does not start with a digit.");
+    }
+    run_.definitions.emplace_back(name, argument.text.substr(equals + 1));
+  }
+
+  void set_seed(Arg argument) {
+    run_.seed = parse_seed(argument);
+    command_.seed_given = true;
+  }
+
+  workload::LogOptions& log(Arg argument) {
+    log_option_ = argument.option;
+    return log_;
+  }
+
+  void read_operands(std::vector<std::string> operands) {
+    if (database_) operands.insert(operands.begin(), *database_);
+    if (operands.size() > 1)
+      throw Error("more than one database was named",
+                  "Put quotes around a connection string. -d names the database, and --debug gives debug output.");
+    std::vector<std::string> words = invocation_.arguments;
+    if (!operands.empty() && protocol::is_connection_string(operands[0])) {
+      // As in libpq, what the string says wins over -h, -p and -U.
+      for (auto& [keyword, value] : protocol::parse_connection_string(operands[0]))
+        command_.connection[keyword] = std::move(value);
+      for (std::string& word : words) {
+        if (word.ends_with(operands[0]))
+          word = word.substr(0, word.size() - operands[0].size()) + protocol::without_password(operands[0]);
+      }
+    } else if (!operands.empty() && !operands[0].empty()) {
+      command_.connection["dbname"] = operands[0];
+    }
+    command_.connection.emplace("fallback_application_name", invocation_.program);
+    command_.command_line = (invocation_.program == "pgbench" ? "pgbench " : "pgdyno bench ") + quote_command(words);
+  }
+
+  void check_load() {
+    workload::LoadOptions& load = command_.load;
+    if (!run_option_.empty())
+      throw Error(fmt::format("{} cannot be used with -i, which only loads the tables", run_option_),
+                  "Load first, then run.");
+    require(!method_given_ || load.partitions > 0, "--partition-method needs partitions", "Add --partitions N.");
+    if (!run_.vacuum) std::erase(load.steps, 'v');
+    if (foreign_keys_ && load.steps.find('f') == std::string::npos) load.steps += 'f';
+  }
+
+  void check_run() {
+    if (!load_option_.empty())
+      throw Error(fmt::format("{} is for loading the tables", load_option_), "Add -i, or leave it out.");
+    if (!log_option_.empty() && !logging_) throw Error(fmt::format("{} needs a log", log_option_), "Add -l.");
+    const bool timed = run_.duration > 0s;
+    const bool aggregated = log_.aggregate_interval > 0s;
+    require(!timed || !transactions_, "-t and -T cannot be used together", "Give a number of transactions or a time.");
+    require(!aggregated || log_.sampling_rate == 0, "--sampling-rate and --aggregate-interval cannot be used together",
+            "Leave one out.");
+    require(!aggregated || run_.duration % log_.aggregate_interval == 0s,
+            "-T is not a multiple of --aggregate-interval", "Change one of them.");
+    require(!command_.progress_timestamp || run_.progress > 0s, "--progress-timestamp needs progress lines",
+            "Add -P 1.");
+    require(run_.max_tries > 0 || timed || run_.latency_limit > 0s, "--max-tries=0 could retry for ever",
+            "Add -T or -L.");
+    run_.transactions = timed ? 0 : static_cast<std::uint64_t>(transactions_.value_or(10));
+    run_.time_meta_commands = command_.report_per_command;
+    if (logging_) run_.log = log_;
+    if (run_.scripts.empty()) run_.scripts.push_back(builtin_source("tpcb-like"));
+  }
+
+  const Invocation& invocation_;
+  BenchCommand command_;
+  workload::Options& run_ = command_.run;
+  std::vector<OptionGroup> groups_;
+  std::optional<std::string> database_;
+  std::optional<std::int64_t> transactions_;
+  workload::LogOptions log_;
+  // The last option of each kind that was used, for messages.
+  std::string load_option_;
+  std::string run_option_;
+  std::string log_option_;
+  bool logging_ = false;
+  bool foreign_keys_ = false;
+  bool method_given_ = false;
+};
+
+}  // namespace
+
+BenchCommand parse_bench(const Invocation& invocation) { return BenchParser(invocation).parse(); }
+
+}  // namespace pgdyno::cli

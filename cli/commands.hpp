@@ -1,0 +1,42 @@
+// The subcommands, and what they share: exit statuses, signals and standard output.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "base/log.hpp"
+#include "cli/arguments.hpp"
+#include "net/loop.hpp"
+
+namespace pgdyno::cli {
+
+inline constexpr int exit_done = 0;
+inline constexpr int exit_could_not_start = 1;
+inline constexpr int exit_failed = 2;
+
+// Thrown once an option such as --help has done all that was asked.
+struct Finished {};
+
+struct Invocation {
+  // Throws if the text could not be written, as on a full disk.
+  static void print(std::string_view text);
+  // An option that prints the usage and the options of `groups`.
+  static Option help_option(char letter, std::string usage, const std::vector<OptionGroup>& groups);
+
+  // Turns SIGINT and SIGTERM into interrupts of the loop. Until then they end the program at once.
+  void catch_signals();
+  int interrupted_status() const { return 128 + last_signal; }
+
+  std::string program;  // "pgdyno", or "pgbench" when run through a link of that name.
+  std::vector<std::string> arguments;
+  int failure_status = exit_could_not_start;  // For an exception; it changes once the work has begun.
+  int last_signal = 0;
+  net::Loop loop;
+  std::optional<net::Signals> signals;
+};
+
+int run_bench(Invocation& invocation);
+int run_proxy(Invocation& invocation);
+int run_demo(Invocation& invocation);
+
+}  // namespace pgdyno::cli

@@ -1,0 +1,50 @@
+// A throwaway PostgreSQL cluster on loopback, in a folder of its own. Under root, it runs as an unprivileged user.
+#pragma once
+
+#include <map>
+
+#include "net/loop.hpp"
+#include "protocol/conninfo.hpp"
+#include "study/process.hpp"
+
+namespace pgdyno::study {
+
+// The folder with initdb and postgres: from PATH, or else the newest of Debian's. Throws if there is none.
+std::filesystem::path find_postgres();
+
+class Cluster {
+ public:
+  // Creates it, with a superuser "postgres" whose password is random and is needed over TCP.
+  explicit Cluster(std::filesystem::path bindir);
+  Cluster(const Cluster&) = delete;
+  Cluster& operator=(const Cluster&) = delete;
+  ~Cluster() = default;
+
+  // Writes a file into the data folder, readable by the server alone.
+  void write_file(const std::string& name, std::string_view content) const;
+
+  // Returns once it accepts logins. Throws Interrupted if the loop is interrupted first.
+  void start(net::Loop& loop, const std::map<std::string, std::string>& settings);
+  // SIGINT is a fast shutdown, SIGQUIT an immediate one.
+  void stop(int signal = SIGINT);
+
+  std::uint16_t port() const { return port_; }
+  const std::string& password() const { return password_; }
+  std::filesystem::path socket_folder() const { return folder_.path(); }
+  std::filesystem::path log() const { return folder_ / "server.log"; }
+  // For the superuser, over TCP.
+  protocol::ConnectionOptions connection() const;
+
+ private:
+  Launch launch(const char* program, std::vector<std::string> arguments) const;
+  void write_private(const std::filesystem::path& path, std::string_view content) const;
+
+  std::filesystem::path bindir_;
+  std::optional<Account> account_;
+  TemporaryFolder folder_{"pgdyno-pg"};
+  std::uint16_t port_ = free_port();
+  std::string password_;
+  std::optional<Process> server_;
+};
+
+}  // namespace pgdyno::study

@@ -1,0 +1,36 @@
+find_package(GTest REQUIRED CONFIG)
+
+# Optimising the tests would only slow the build.
+add_compile_options(-O0)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+add_library(test_support STATIC ${support_sources})
+target_link_libraries(test_support PUBLIC pgdyno_cli GTest::gmock GTest::gtest_main OpenSSL::SSL nlohmann_json::nlohmann_json)
+
+function(pgdyno_test_program name)
+  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  add_executable(${name} ${sources})
+  target_link_libraries(${name} PRIVATE test_support)
+  add_dependencies(${name} pgdyno)
+endfunction()
+
+# The tests find their samples through this link, so that no path is compiled in.
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/test-sources SYMBOLIC)
+
+pgdyno_test_program(unit_tests base/*.cpp protocol/*.cpp metrics/*.cpp workload/*.cpp proxy/*.cpp cli/*.cpp)
+add_test(NAME unit COMMAND unit_tests)
+
+pgdyno_test_program(system_tests net/*.cpp system/*.cpp)
+# It replaces malloc, as the sanitizers do.
+if(NOT PGDYNO_SANITIZE)
+  pgdyno_test_program(steady_state_tests steady_state/*.cpp)
+endif()
+
+foreach(io asio uring)
+  foreach(suite system steady_state)
+    if(TARGET ${suite}_tests)
+      add_test(NAME ${suite}_${io} COMMAND ${suite}_tests)
+      set_tests_properties(${suite}_${io} PROPERTIES ENVIRONMENT PGDYNO_TEST_IO=${io} TIMEOUT 1500)
+    endif()
+  endforeach()
+endforeach()

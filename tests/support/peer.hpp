@@ -1,0 +1,68 @@
+// One end of a blocking connection that speaks the protocol byte by byte, as a client or as a mock server.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/file.hpp"
+#include "base/time.hpp"
+#include "protocol/backend.hpp"
+#include "protocol/frontend.hpp"
+
+struct ssl_st;
+
+namespace pgdyno::test {
+
+struct Packet {
+  bool operator==(const Packet&) const = default;
+
+  char type = 0;
+  std::string body;
+};
+std::ostream& operator<<(std::ostream& stream, const Packet& packet);
+
+// The wire form of one message.
+std::string message(char type, std::string_view body = {});
+// The type bytes, such as "TDCZ".
+std::string types_of(const std::vector<Packet>& packets);
+
+// Reads throw after a minute of silence, so that a test fails instead of hanging.
+class Peer {
+ public:
+  explicit Peer(Descriptor socket);
+  // Connects to a loopback port.
+  explicit Peer(std::uint16_t port);
+
+  int descriptor() const { return socket_.get(); }
+  // The client's side of the handshake, without verification. False if it fails.
+  bool start_tls(bool alpn = true);
+
+  // False if the other end has gone.
+  bool send(std::string_view bytes);
+  // Fewer bytes only at the end of the stream.
+  std::string read(std::size_t count);
+  // Nothing at the end of the stream.
+  std::optional<Packet> next();
+  // Up to and including a message of this type, or to the end of the stream.
+  std::vector<Packet> read_until(char type);
+  // A packet without a type byte, with its length word. Empty at the end of the stream.
+  std::string read_startup_packet();
+  bool readable_within(Duration time);
+  void shutdown();
+  void close();
+
+  // As a client: logs in where no password is needed, and returns the server's messages up to ReadyForQuery.
+  std::vector<Packet> log_in(const std::string& database = "postgres", const std::string& user = "trust_user",
+                             std::uint32_t version = protocol::version_3_0);
+  std::vector<Packet> query(std::string_view sql);
+
+ private:
+  Descriptor socket_;
+  std::shared_ptr<ssl_st> tls_;
+  std::string input_;
+  std::size_t consumed_ = 0;
+};
+
+}  // namespace pgdyno::test

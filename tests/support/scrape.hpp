@@ -1,0 +1,39 @@
+// Metrics in the text format, parsed.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace pgdyno::test {
+
+using Labels = std::map<std::string, std::string>;
+
+class Scrape {
+ public:
+  struct Series {
+    std::string name;
+    Labels labels;
+    double value = 0;
+  };
+
+  // Throws if a series appears twice.
+  explicit Scrape(std::string exposition);
+  static Scrape from_port(std::uint16_t port);
+
+  // The series of that name that have at least these labels.
+  std::vector<Series> find(std::string_view name, const Labels& labels = {}) const;
+  double sum(std::string_view name, const Labels& labels = {}) const;
+  // The sum of a family over the statements with this normalised text.
+  double statement(std::string_view name, const std::string& query, Labels labels = {}) const;
+  double calls(const std::string& query) const { return statement("pgdyno_statement_duration_seconds_count", query); }
+  double seconds(const std::string& query) const { return statement("pgdyno_statement_duration_seconds_sum", query); }
+  // What `promtool check metrics` objects to; empty if nothing.
+  std::string promtool_findings() const;
+
+  std::string text;
+  std::vector<Series> series;
+};
+
+}  // namespace pgdyno::test
