@@ -27,6 +27,10 @@ std::string json_string(std::string_view text) {
   return quoted + '"';
 }
 
+std::string with_count(std::string_view message, std::uint64_t left_out) {
+  return left_out == 0 ? std::string(message) : fmt::format("{} ({} similar lines were left out)", message, left_out);
+}
+
 }  // namespace
 
 struct Log::State {
@@ -34,6 +38,8 @@ struct Log::State {
     Time window_end;
     int lines = 0;
     std::uint64_t left_out = 0;
+    Level level = Level::info;
+    std::string latest;  // Of the lines left out.
   };
 
   std::string program;
@@ -61,7 +67,11 @@ Log::Log(std::string program, Style style, Level level) : state_(std::make_uniqu
   state_->logger->set_pattern(pattern, spdlog::pattern_time_type::utc);
 }
 
-Log::~Log() = default;
+Log::~Log() {
+  for (const auto& [name, topic] : state_->topics) {
+    if (topic.left_out > 0) write(topic.level, with_count(topic.latest, topic.left_out - 1));
+  }
+}
 
 void Log::write(Level level, std::string_view message, std::string_view hint) {
   if (!enabled(level)) return;
@@ -86,20 +96,21 @@ void Log::write(Level level, std::string_view message, std::string_view hint) {
 }
 
 void Log::limited(Level level, std::string_view topic, std::string_view message, std::string_view hint) {
+  if (!enabled(level)) return;
   std::uint64_t left_out = 0;
   {
     const std::lock_guard lock(state_->mutex);
     State::Topic& state = state_->topics[std::string(topic)];
-    if (const Time now = Clock::now(); now >= state.window_end) state = {now + window, 0, state.left_out};
+    if (const Time now = Clock::now(); now >= state.window_end) state = {now + window, 0, state.left_out, level};
     if (state.lines == lines_per_window) {
       ++state.left_out;
+      state.latest = message;
       return;
     }
     ++state.lines;
     left_out = std::exchange(state.left_out, 0);
   }
-  if (left_out == 0) return write(level, message, hint);
-  write(level, fmt::format("{} ({} similar lines were left out)", message, left_out), hint);
+  write(level, with_count(message, left_out), hint);
 }
 
 void Log::plain(std::string_view line) {

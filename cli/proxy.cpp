@@ -9,6 +9,7 @@
 #include "base/text.hpp"
 #include "base/version.hpp"
 #include "cli/commands.hpp"
+#include "cli/config_file.hpp"
 #include "cli/tables.hpp"
 #include "metrics/result_file.hpp"
 
@@ -23,6 +24,12 @@ struct ProxyCommand {
   Log::Style log_style = Log::Style::text;
   Log::Level log_level = Log::Level::info;
 };
+
+// An unset shell variable must not quietly turn TLS off.
+std::string path(Arg argument) {
+  if (argument.text.empty()) throw Error(argument.option + " is empty", "Name a file, or leave the option out.");
+  return argument.text;
+}
 
 std::vector<OptionGroup> option_groups(ProxyCommand& command) {
   proxy::Options& o = command.options;
@@ -45,8 +52,8 @@ std::vector<OptionGroup> option_groups(ProxyCommand& command) {
         {0, "io", "auto|asio|uring", "socket back end (auto)", [&o](Arg a) { o.io = a.io(); }}}},
       {"Security",
        {{0, "tls-cert", "FILE", "end clients' TLS here, with this certificate; SIGHUP reloads it",
-         [&o](Arg a) { o.tls_certificate = a.text; }},
-        {0, "tls-key", "FILE", "its private key", [&o](Arg a) { o.tls_key = a.text; }},
+         [&o](Arg a) { o.tls_certificate = path(a); }},
+        {0, "tls-key", "FILE", "its private key", [&o](Arg a) { o.tls_key = path(a); }},
         {0, "tls-required", "", "refuse TCP clients that do not use TLS", set(o.tls_required)},
         {0, "tls-passthrough", "", "relay clients' TLS as it is, without timing it", set(o.tls_passthrough)},
         {0, "allow-passwordless", "", "relay logins that the server accepts without a challenge",
@@ -67,7 +74,7 @@ std::vector<OptionGroup> option_groups(ProxyCommand& command) {
          count(o.tracking.pending, 100000000)}}},
       {"Output",
        {{0, "json", "FILE", "write the whole result to this file at exit",
-         [&command](Arg a) { command.json = a.text; }},
+         [&command](Arg a) { command.json = path(a); }},
         {0, "slow-statement", "MS", "log statements that take this long or longer",
          [&o](Arg a) { o.slow_statement = from_seconds(a.number(0, 1e12) / 1000); }},
         {0, "log-format", "text|json", "form of the log on standard error (text)",
@@ -82,7 +89,12 @@ std::vector<OptionGroup> option_groups(ProxyCommand& command) {
 
 ProxyCommand parse_proxy(const Invocation& invocation) {
   ProxyCommand command;
-  std::vector<OptionGroup> groups = option_groups(command);
+  const std::vector<OptionGroup> settings = option_groups(command);
+  std::optional<std::string> config;
+  std::vector<OptionGroup> groups = settings;
+  groups.push_back({"General",
+                    {{0, "config", "FILE", "read the options above from a TOML file; those given here win",
+                      [&config](Arg a) { config = a.text; }}}});
   groups.back().options.push_back(
       Invocation::help_option('h',
                               "Relays connections to PostgreSQL unchanged, and times every statement.\n\nUsage: pgdyno "
@@ -90,6 +102,10 @@ ProxyCommand parse_proxy(const Invocation& invocation) {
                               groups));
   if (!parse_arguments(invocation.arguments, groups).empty())
     throw Error("pgdyno proxy takes only options", "Name the server with --upstream.");
+  if (config) {
+    apply_config_file(*config, settings);
+    parse_arguments(invocation.arguments, groups);  // Once more, so that they win.
+  }
 
   const proxy::Options& options = command.options;
   const bool terminates = !options.tls_certificate.empty();
@@ -115,9 +131,8 @@ int run_proxy(Invocation& invocation) {
   proxy::Proxy proxy(invocation.loop, command.options, log);
   const net::Signals reload(invocation.loop, {SIGHUP}, [&](int) {
     try {
-      proxy.reload_certificate();
-      log.info(command.options.tls_certificate.empty() ? "there is no certificate to reload"
-                                                       : "reloaded the certificate");
+      proxy.reload_certificates();
+      log.info("reloaded the certificates, if any");
     } catch (const Error& error) {
       log.error(fmt::format("keeping the old certificate: {}", error.what()), error.hint());
     }
@@ -135,6 +150,8 @@ int run_proxy(Invocation& invocation) {
   if (command.json) write_whole_file(*command.json, metrics::to_json(result));
   Invocation::print(proxy_tables(result));
   if (exporter != nullptr && invocation.loop.interrupts() == 1) exporter->wait_for_last_scrape(invocation.loop, log);
+  // The work is done, so a late signal must not turn the exit into a failure once its handler is gone.
+  net::block_signals_in_this_thread();
   return exit_done;
 }
 

@@ -19,6 +19,7 @@ Exporter::Exporter(const Registry& registry, const protocol::Host& host, std::si
       }) {}
 
 net::HttpResponse Exporter::respond(const net::HttpRequest& request) {
+  if (request.path == "/healthz" && shutting_down_) return {.status = 503, .body = "shutting down\n"};
   if (request.path == "/healthz") return {.body = "ok\n"};
   if (request.path != "/metrics") return {.status = 404, .body = "not found; try /metrics or /healthz\n"};
   const Time now = Clock::now();

@@ -1,6 +1,7 @@
 // Serves a registry over HTTP, from a thread of its own.
 #pragma once
 
+#include <atomic>
 #include <mutex>
 
 #include "base/log.hpp"
@@ -19,6 +20,9 @@ class Exporter {
 
   const net::Address& address() const { return server_.address(); }
 
+  // From now on /healthz fails, so that a load balancer sends no more clients.
+  void set_shutting_down() { shutting_down_ = true; }
+
   // If somebody has been scraping, waits until the next scrape is due, so that it sees the final counts. Another
   // interrupt of the loop ends the wait.
   void wait_for_last_scrape(net::Loop& loop, Log& log);
@@ -35,6 +39,7 @@ class Exporter {
   Scrapes scrapes();
 
   const Registry& registry_;
+  std::atomic<bool> shutting_down_{false};
   std::mutex mutex_;
   Scrapes scrapes_;
   net::HttpServer server_;

@@ -98,6 +98,10 @@ std::string Address::describe() const {
 }
 
 protocol::Host parse_host(std::string_view text, std::uint16_t default_port, std::string_view option) {
+  if (!text.starts_with('/') && text.find('@', 1) != std::string_view::npos) {
+    // What stands before the @ may be a password, so it is not repeated.
+    throw Error(fmt::format("{}: an address cannot have a user or a password", option), "Write HOST:PORT.");
+  }
   const auto invalid = [&] {
     return Error(fmt::format("{}: \"{}\" is not an address", option, printable(text, 200)),
                  "Write HOST:PORT, [IPV6]:PORT or a socket folder that starts with /. Ports go up to 65535.");
@@ -121,6 +125,8 @@ protocol::Host parse_host(std::string_view text, std::uint16_t default_port, std
     throw invalid();
   }
   const std::int64_t number = port ? parse_integer(*port).value_or(-1) : default_port;
+  // The resolver would take the server's spelling of "everywhere" for loopback.
+  if (name == "*") throw Error(fmt::format("{}: \"*\" is not an address", option), "Write 0.0.0.0 or [::] for all.");
   if (name.empty() || number < 0 || number > 65535) throw invalid();
   return {std::string(name), "", static_cast<std::uint16_t>(number), ""};
 }

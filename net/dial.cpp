@@ -57,26 +57,28 @@ Dial::Dial(Loop& loop, Server& server, const Route& route, std::function<void(Tr
 
 void Dial::resolve() {
   if (route_.address) return try_addresses({*route_.address});
-  if (auto known = server_.known_addresses(route_.host); !known.empty()) return try_addresses(std::move(known));
-
-  struct Lookup {
-    std::vector<Address> addresses;
-    Error error{""};
+  if (!lookup_) {
+    if (const std::optional<Address> address = Address::literal(host())) return try_addresses({*address});
+    lookup_ = server_.lookup(route_.host);
+  }
+  if (lookup_->done) return lookup_->addresses.empty() ? fail(lookup_->error) : try_addresses(lookup_->addresses);
+  // The dial that does the work may be on another thread, or be dropped meanwhile, so the others look for themselves.
+  if (lookup_->claimed.exchange(true)) return step_.set(5ms);
+  const auto work = [lookup = lookup_, host = host()] {
+    try {
+      lookup->addresses = Address::resolve(host);
+    } catch (const Error& error) {
+      lookup->error = error;
+    }
+    lookup->done = true;
   };
-  const auto lookup = std::make_shared<Lookup>();
-  lookup_ = loop_.offload(
-      [lookup, host = host()] {
-        try {
-          lookup->addresses = Address::resolve(host);
-        } catch (const Error& error) {
-          lookup->error = error;
-        }
-      },
-      [this, lookup] {
-        if (lookup->addresses.empty()) return fail(lookup->error);
-        server_.remember_addresses(route_.host, lookup->addresses);
-        try_addresses(lookup->addresses);
-      });
+  try {
+    resolving_ = loop_.offload(work, [this] { step_.set(Time{}); });
+  } catch (const std::system_error& error) {
+    lookup_->error = Error(fmt::format("cannot start a thread to resolve the name: {}", error.what()));
+    lookup_->done = true;
+    step_.set(Time{});
+  }
 }
 
 void Dial::try_addresses(std::vector<Address> addresses) {
@@ -197,13 +199,14 @@ void Dial::next_address(const Error& error) {
   tls_ = nullptr;
   step_.cancel();
   if (++current_ < addresses_.size()) return connect();
-  server_.forget_addresses(route_.host);
   fail(error);
 }
 
 void Dial::fail(const Error& error) {
   deadline_.cancel();
   socket_.reset();
+  // Whatever went wrong, the name may have moved to another machine.
+  server_.forget_addresses(route_.host);
   std::exchange(on_failure_, nullptr)(error);
 }
 

@@ -62,7 +62,8 @@ class Dial final : private Socket::Handler {
   std::function<void(const Error&)> on_failure_;
   std::vector<Address> addresses_;
   std::size_t current_ = 0;
-  std::shared_ptr<void> lookup_;
+  std::shared_ptr<Server::Lookup> lookup_;
+  std::shared_ptr<void> resolving_;
   Descriptor connecting_;
   std::optional<Watch> watch_;
   Timer step_;

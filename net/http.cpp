@@ -54,22 +54,32 @@ class Peer final : private Socket::Handler {
 
   // One response at a time, so a client that does not read holds at most one.
   void serve() {
-    if (responding_ || closing_ || input_.empty()) return;
+    if (responding_) return;
+    if (closing_ || input_.empty()) return drop_if_ended();
     http::request_parser<http::empty_body> parser;
     std::string rest = input_;
     if (!feed(parser, rest)) {
       closing_ = true;
       return respond({400, "text/plain", "bad request\n", {}}, false);
     }
-    if (!parser.is_done()) return;
+    if (!parser.is_done()) return drop_if_ended();
     input_ = std::move(rest);
     const auto& request = parser.get();
     closing_ = !request.keep_alive();
     const bool head = request.method() == http::verb::head;
     if (request.method() != http::verb::get && !head) return respond({405, "text/plain", "use GET\n", {}}, false);
     const std::string target(request.target());
-    respond(handler_({target.substr(0, target.find('?')), request.count("X-Prometheus-Scrape-Timeout-Seconds") > 0}),
+    respond(answer({target.substr(0, target.find('?')), request.count("X-Prometheus-Scrape-Timeout-Seconds") > 0}),
             head);
+  }
+
+  // A page that cannot be made must not end the process, and with it the traffic that it describes.
+  HttpResponse answer(const HttpRequest& request) const {
+    try {
+      return handler_(request);
+    } catch (const std::exception& error) {
+      return {.status = 500, .body = printable(error.what()) + "\n"};
+    }
   }
 
   void respond(HttpResponse response, bool head) {
@@ -87,15 +97,19 @@ class Peer final : private Socket::Handler {
   void on_drained() override {
     responding_ = false;
     if (on_sent_ && !socket_->broken()) std::exchange(on_sent_, nullptr)();
-    if (ended_) return drop();
-    if (closing_) return socket_->shutdown();
+    if (socket_->broken()) return drop();
+    if (closing_) socket_->shutdown();
     next_.set(Time{});
   }
 
   void on_end(std::string_view /*reason*/) override {
-    // A client may close its half and still read the answer.
+    // A client may close its half and still read the answers.
     ended_ = true;
-    if (!responding_) drop();
+    serve();
+  }
+
+  void drop_if_ended() {
+    if (ended_) drop();
   }
 
   void drop() {

@@ -7,17 +7,28 @@
 namespace pgdyno::net {
 
 Server::Server(protocol::ConnectionSettings settings)
-    : settings_(std::move(settings)), resolved_(settings_.hosts.size()) {
-  bool tcp = false;
+    : settings_(std::move(settings)), lookups_(settings_.hosts.size()) {
   for (const protocol::Host& host : settings_.hosts) {
     Address::literal(host);  // Throws for a malformed one.
-    tcp = tcp || !host.is_socket();
     if (host.name.empty() && settings_.tls.mode == protocol::SslMode::verify_full) {
       throw Error("sslmode=verify-full needs a host name to compare with the certificate",
                   "Give host beside hostaddr.");
     }
   }
-  if (tcp && settings_.tls.mode != protocol::SslMode::disable) tls_ = TlsContext::for_client(settings_.tls);
+  load_certificates();
+}
+
+std::optional<TlsContext> Server::tls() const {
+  const std::lock_guard lock(mutex_);
+  return tls_;
+}
+
+void Server::load_certificates() {
+  if (settings_.tls.mode == protocol::SslMode::disable) return;
+  if (std::ranges::all_of(settings_.hosts, &protocol::Host::is_socket)) return;
+  TlsContext loaded = TlsContext::for_client(settings_.tls);
+  const std::lock_guard lock(mutex_);
+  tls_ = std::move(loaded);
 }
 
 void Server::set_password(const std::string& password) {
@@ -26,15 +37,18 @@ void Server::set_password(const std::string& password) {
   }
 }
 
-std::vector<Address> Server::known_addresses(std::size_t host) {
-  if (const std::optional<Address> address = Address::literal(settings_.hosts[host])) return {*address};
+std::shared_ptr<Server::Lookup> Server::lookup(std::size_t host) {
   const std::lock_guard lock(mutex_);
-  return Clock::now() - resolved_[host].when < 1min ? resolved_[host].addresses : std::vector<Address>();
+  std::shared_ptr<Lookup>& latest = lookups_[host];
+  if (!latest || (latest->done && (latest->addresses.empty() || Clock::now() - latest->begun > 1min))) {
+    latest = std::make_shared<Lookup>();
+  }
+  return latest;
 }
 
-void Server::remember_addresses(std::size_t host, std::vector<Address> addresses) {
+void Server::forget_addresses(std::size_t host) {
   const std::lock_guard lock(mutex_);
-  resolved_[host] = {std::move(addresses), Clock::now()};
+  if (lookups_[host] && lookups_[host]->done) lookups_[host].reset();
 }
 
 }  // namespace pgdyno::net

@@ -1,9 +1,11 @@
 // A server to connect to: its settings, and what all connections to it share. Thread-safe.
 #pragma once
 
+#include <atomic>
 #include <mutex>
 #include <optional>
 
+#include "base/error.hpp"
 #include "net/address.hpp"
 #include "net/tls_context.hpp"
 #include "protocol/scram.hpp"
@@ -16,29 +18,34 @@ class Server {
   explicit Server(protocol::ConnectionSettings settings);
 
   const protocol::ConnectionSettings& settings() const { return settings_; }
-  // Null under sslmode=disable, or if every host is a Unix socket.
-  const TlsContext* tls() const { return tls_ ? &*tls_ : nullptr; }
+  // Nothing under sslmode=disable, or if every host is a Unix socket.
+  std::optional<TlsContext> tls() const;
+  // Reads the certificates again, for later connections. Throws, and keeps the old ones, if that fails.
+  void load_certificates();
   protocol::ScramKeyCache& scram_keys() { return scram_keys_; }
 
   // For a password that the user typed. Only while no connection is under way.
   void set_password(const std::string& password);
 
-  // A name is resolved once, and again after a connection to it fails or a minute has passed.
-  std::vector<Address> known_addresses(std::size_t host);
-  void remember_addresses(std::size_t host, std::vector<Address> addresses);
-  void forget_addresses(std::size_t host) { remember_addresses(host, {}); }
+  // One resolution of a host's name. The result may be read once `done` is set.
+  struct Lookup {
+    const Time begun = Clock::now();
+    std::atomic<bool> claimed{false};  // Whoever sets this does the work.
+    std::atomic<bool> done{false};
+    std::vector<Address> addresses;
+    Error error{""};
+  };
+  // All connections share one lookup, so a slow resolver ties up one thread however many wait. The name is resolved
+  // again after a connection to it fails or a minute has passed.
+  std::shared_ptr<Lookup> lookup(std::size_t host);
+  void forget_addresses(std::size_t host);
 
  private:
-  struct Resolved {
-    std::vector<Address> addresses;
-    Time when;
-  };
-
   protocol::ConnectionSettings settings_;
-  std::optional<TlsContext> tls_;
   protocol::ScramKeyCache scram_keys_;
-  std::mutex mutex_;
-  std::vector<Resolved> resolved_;
+  mutable std::mutex mutex_;
+  std::optional<TlsContext> tls_;
+  std::vector<std::shared_ptr<Lookup>> lookups_;
 };
 
 }  // namespace pgdyno::net

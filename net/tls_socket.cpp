@@ -28,6 +28,11 @@ bool lists_ip_address(const X509* certificate) {
   return false;
 }
 
+// The queue is the thread's, and SSL_get_error() would blame this connection for what another one left in it.
+void forget_errors() {
+  if (ERR_peek_error() != 0) ERR_clear_error();
+}
+
 }  // namespace
 
 // Lets OpenSSL read the bytes that have just arrived, and write straight to the transport.
@@ -112,6 +117,7 @@ void TlsSocket::on_data(Bytes bytes, Time now) {
 }
 
 void TlsSocket::handshake() {
+  forget_errors();
   const int result = SSL_do_handshake(ssl_.get());
   secured_ = result == 1;
   if (secured_) return handler()->on_secured();
@@ -124,6 +130,7 @@ void TlsSocket::read(Time now) {
       plain;  // NOLINT(cppcoreguidelines-pro-type-member-init): clearing it would cost a microsecond.
   for (int result = 1; result == 1 && handler() != nullptr;) {
     std::size_t size = 0;
+    forget_errors();
     while (result == 1 && size < plain.size() && (!input_.empty() || SSL_pending(ssl_.get()) > 0)) {
       std::size_t count = 0;
       result = SSL_read_ex(ssl_.get(), &plain[size], plain.size() - size, &count);

@@ -12,15 +12,13 @@ namespace pgdyno::proxy {
 class Shared {
  public:
   Shared(const Options& given, Log& logger) : options(given), log(logger), upstream(given.upstream) {
-    load_certificate();
+    load_own_certificate();
   }
 
-  // Connections that are open keep the certificate that they began with.
-  void load_certificate() {
-    if (options.tls_certificate.empty()) return;
-    net::TlsContext loaded = net::TlsContext::for_server(options.tls_certificate, options.tls_key);
-    const std::lock_guard lock(mutex_);
-    tls_ = std::move(loaded);
+  // Connections that are open keep the certificates that they began with.
+  void reload_certificates() {
+    load_own_certificate();
+    upstream.load_certificates();
   }
 
   std::optional<net::TlsContext> tls() const {
@@ -30,7 +28,8 @@ class Shared {
 
   // On loopback, the proxy gives a client nothing that it would not get by connecting to the server itself.
   bool passwordless_allowed(const net::Address& client, const net::Address& server) const {
-    const bool has_certificate = upstream.tls() != nullptr && upstream.tls()->has_certificate();
+    const std::optional<net::TlsContext> identity = upstream.tls();
+    const bool has_certificate = identity && identity->has_certificate();
     return options.allow_passwordless || (client.is_tcp_loopback() && server.is_tcp_loopback() && !has_certificate);
   }
 
@@ -42,6 +41,13 @@ class Shared {
   std::size_t max_connections = 0;
 
  private:
+  void load_own_certificate() {
+    if (options.tls_certificate.empty()) return;
+    net::TlsContext loaded = net::TlsContext::for_server(options.tls_certificate, options.tls_key);
+    const std::lock_guard lock(mutex_);
+    tls_ = std::move(loaded);
+  }
+
   mutable std::mutex mutex_;
   std::optional<net::TlsContext> tls_;
 };

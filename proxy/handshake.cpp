@@ -43,9 +43,14 @@ Handshake::~Handshake() {
 }
 
 void Handshake::end_if_idle() {
-  if (stage_ == Stage::packet || stage_ == Stage::tls) {
-    refuse({Event::refused_shutdown, "57P03", "pgdyno proxy is shutting down", ""});
-  }
+  if (undeclared()) refuse({Event::refused_shutdown, "57P03", "shutting down", ""});
+}
+
+bool Handshake::give_way(Time accepted_before) {
+  if (!undeclared() || accepted_ >= accepted_before) return false;
+  refuse(
+      {Event::refused_too_many, "53300", "too many connections are waiting, and this one sent no start-up packet", ""});
+  return true;
 }
 
 void Handshake::on_data(Bytes bytes, Time now) {
@@ -90,13 +95,13 @@ bool Handshake::answer_encryption_request(char type) {
   }
   requests_answered_ += type;
   const std::optional<net::TlsContext> tls = context_.shared.tls();
-  if (type == protocol::gssenc_request_type || (!tls && !context_.shared.options.tls_passthrough)) {
-    link_.client->send("N");
-    return true;
-  }
+  const bool declined = type == protocol::gssenc_request_type || (!tls && !context_.shared.options.tls_passthrough);
+  if (declined) link_.client->send("N");
   if (!input_.empty()) {
-    // It was not encrypted, so anybody on the path could have put it there.
-    refuse({Event::refused_tls, "08P01", "received unencrypted data after the TLS request", ""});
+    // It was not encrypted, so anybody on the path could have put it there. The server refuses it after either answer.
+    refuse({Event::refused_tls, "08P01", "received unencrypted data behind the request for encryption", ""});
+  } else if (declined) {
+    return true;
   } else if (tls) {
     link_.client->send("S");
     begin_tls(*tls);
@@ -233,7 +238,7 @@ void Handshake::on_server_end(std::string_view reason) {
                    fmt::format("the server closed the connection during login{}{}", reason.empty() ? "" : ": ", reason),
                    "The server's log may say why."});
   }
-  if (gate_.failed_with_binding_offered() && certificates_differ_) {
+  if (gate_.failed_with_binding() && certificates_differ_) {
     context_.shared.log.limited(Log::Level::warning, "binding",
                                 fmt::format("a SCRAM login from {} failed, and channel binding cannot succeed here: "
                                             "the proxy's certificate is not the server's",

@@ -18,6 +18,8 @@ class Handshake final : private net::Socket::Handler {
 
   // For shutdown: refuses a client that has not yet said what it wants.
   void end_if_idle();
+  // For when descriptors run out: the same, if the client has had since then to say it. True if it was refused.
+  bool give_way(Time accepted_before);
 
  private:
   enum class Stage {
@@ -46,6 +48,7 @@ class Handshake final : private net::Socket::Handler {
   void on_secured() override;
   void on_end(std::string_view reason) override;
 
+  bool undeclared() const { return stage_ == Stage::packet || stage_ == Stage::tls; }
   void read_packets(Time now);
   bool answer_encryption_request(char type);
   void begin_direct_tls(Time now);
@@ -64,6 +67,7 @@ class Handshake final : private net::Socket::Handler {
 
   Context& context_;
   net::Address peer_;
+  Time accepted_ = Clock::now();
   std::function<void(Link)> on_done_;
   Link link_;
   net::TlsSocket* tls_ = nullptr;

@@ -25,37 +25,48 @@ void LoginGate::from_client(Bytes bytes, Output& out) {
 
 Bytes LoginGate::from_server(Bytes bytes, Output& out) {
   if (refusal_) return {};
-  // A postmaster that cannot fork answers in protocol 2, without a length. After an error nothing is approved anyway.
-  if (server_refused_ || (framer_.between_messages() && bytes.size() > 1 && bytes[0] == 'E' && bytes[1] != '\0')) {
-    server_refused_ = true;
-    out.to_client.append(bytes);
-    return {};
-  }
   out_ = &out;
-  const Bytes rest = framer_.feed(bytes, *this);
-  if (framer_.broken()) refuse_protocol("the server sent a message with an impossible length during login");
-  if (!refusal_) release_answer(out);
-  return approved_ ? rest : Bytes();
+  // The header is judged by itself, because what is not PostgreSQL would never send the body that it seems to announce.
+  while (!bytes.empty() && !server_refused_ && !approved_ && !refusal_) {
+    const std::size_t wanted = reply_.size() < protocol::header_size ? protocol::header_size : reply_size();
+    const Bytes piece = bytes.substr(0, wanted - reply_.size());
+    reply_.append(piece);
+    bytes.remove_prefix(piece.size());
+    if (reply_.size() >= protocol::header_size && check_header() && reply_.size() == reply_size()) {
+      on_message(std::exchange(reply_, {}));
+    }
+  }
+  if (refusal_) return {};
+  if (approved_) return bytes;
+  // After an error nothing is approved, so the rest needs no reading.
+  if (server_refused_) out.to_client.append(std::exchange(reply_, {})).append(bytes);
+  release_answer(out);
+  return {};
 }
 
-bool LoginGate::on_message(const protocol::Message& message) {
-  const bool known = message.type == 'R' || message.type == 'E' || message.type == 'N' || message.type == 'v';
-  if (!known || message.length > max_server_message || (message.type == 'R' && message.length < 4)) {
-    refuse_protocol("the server's reply to the login is not PostgreSQL's");
-    return false;
-  }
-  shard_.count_message(Direction::backend, message.type, message.wire_size());
-  if (message.type == 'R' && !server_refused_) {
-    on_authentication(message);
-  } else {
-    server_refused_ = server_refused_ || message.type == 'E';
-    protocol::Writer(out_->to_client, message.type).bytes(message.body);
-  }
-  return !approved_ && !refusal_;
+std::size_t LoginGate::reply_size() const { return std::size_t{protocol::load_u32(&reply_[1])} + 1; }
+
+bool LoginGate::check_header() {
+  const char type = reply_[0];
+  // A postmaster that cannot fork answers in protocol 2, with text in place of a length.
+  server_refused_ = type == 'E' && reply_[1] != '\0';
+  if (server_refused_) return false;
+  const bool known = type == 'R' || type == 'E' || type == 'N' || type == 'v';
+  const std::size_t least = protocol::header_size + (type == 'R' ? 4 : 0);
+  if (known && reply_size() >= least && reply_size() <= max_server_message) return true;
+  refuse_protocol("the server's reply to the login is not PostgreSQL's");
+  return false;
 }
 
-void LoginGate::on_authentication(const protocol::Message& message) {
-  protocol::Reader reader(message.body);
+void LoginGate::on_message(Bytes message) {
+  shard_.count_message(Direction::backend, message[0], message.size());
+  if (message[0] == 'R') return on_authentication(message);
+  server_refused_ = message[0] == 'E';
+  out_->to_client.append(message);
+}
+
+void LoginGate::on_authentication(Bytes message) {
+  protocol::Reader reader(message.substr(protocol::header_size));
   const auto request = static_cast<Authentication>(reader.u32());
   if (request == Authentication::ok && !answered_ && !rules_.passwordless_allowed) {
     refusal_ = passwordless_refusal("the server accepted this login without asking for a password");
@@ -67,12 +78,11 @@ void LoginGate::on_authentication(const protocol::Message& message) {
   if (request == Authentication::sasl) {
     std::vector<std::string_view> mechanisms = protocol::sasl_mechanisms(reader.rest());
     const bool binding = std::erase(mechanisms, protocol::scram_plus_mechanism) > 0;
-    binding_offered_ = binding && rules_.client_has_tls;
     // A client without TLS has no channel to bind, and libpq refuses such an offer. One with TLS gets the offer as it
     // is: removing it there would be the downgrade that binding exists to detect.
     if (binding && !rules_.client_has_tls) return protocol::backend::authentication_sasl(out_->to_client, mechanisms);
   }
-  protocol::Writer(out_->to_client, message.type).bytes(message.body);
+  out_->to_client.append(message);
 }
 
 void LoginGate::release_answer(Output& out) {
@@ -87,6 +97,10 @@ void LoginGate::release_answer(Output& out) {
     return refuse_protocol("a password message has an impossible length");
   if (held_.size() < size) return;
   shard_.count_message(Direction::frontend, 'p', size);
+  if (!answered_) {
+    protocol::Reader answer(Bytes(held_).substr(protocol::header_size, size - protocol::header_size));
+    binding_chosen_ = answer.string() == protocol::scram_plus_mechanism;
+  }
   out.to_server.append(held_, 0, size);
   held_.erase(0, size);
   answer_wanted_ = false;

@@ -6,7 +6,7 @@
 #include <optional>
 #include <utility>
 
-#include "protocol/framer.hpp"
+#include "protocol/wire.hpp"
 #include "proxy/refusal.hpp"
 
 namespace pgdyno::proxy {
@@ -41,31 +41,30 @@ class LoginGate {
   // Once approved: what the client sent behind its login.
   std::string take_held() { return std::exchange(held_, {}); }
 
-  // The server refused a login in which it had offered channel binding to a client that used TLS.
-  bool failed_with_binding_offered() const { return server_refused_ && binding_offered_; }
+  // The server refused a login in which the client had chosen channel binding.
+  bool failed_with_binding() const { return server_refused_ && binding_chosen_; }
   bool server_refused() const { return server_refused_; }
 
  private:
-  friend class protocol::Framer;
-
   static constexpr std::size_t max_server_message = 65536;
 
-  static std::size_t keep(char /*type*/) { return max_server_message; }
-  bool on_message(const protocol::Message& message);
-  void on_authentication(const protocol::Message& message);
+  std::size_t reply_size() const;
+  bool check_header();
+  void on_message(Bytes message);
+  void on_authentication(Bytes message);
   void release_answer(Output& out);
   void refuse_protocol(std::string message);
 
   metrics::Shard& shard_;
   Rules rules_;
-  protocol::Framer framer_;
+  std::string reply_;  // As much of the server's current message as has arrived.
   Output* out_ = nullptr;
   std::string held_;
   std::optional<Refusal> refusal_;
   bool answer_wanted_ = false;
   bool answered_ = false;
   bool approved_ = false;
-  bool binding_offered_ = false;
+  bool binding_chosen_ = false;
   bool server_refused_ = false;
 };
 

@@ -71,6 +71,19 @@ class Lane {
     });
   }
 
+  // Frees descriptors that serve nobody, oldest first, so that silent clients cannot keep others waiting.
+  void make_room() {
+    worker_.loop().post([this] {
+      constexpr Duration time_to_speak = 250ms;
+      const Time accepted_before = Clock::now() - time_to_speak;
+      int refusals_left = 32;
+      for (Session& session : sessions_) {
+        if (session.handshake && refusals_left > 0 && session.handshake->give_way(accepted_before)) --refusals_left;
+        if (session.relay) session.relay->give_way();
+      }
+    });
+  }
+
  private:
   struct Session {
     std::unique_ptr<Handshake> handshake;
@@ -112,6 +125,26 @@ void check_passthrough(const Shared& shared, const net::ListeningSockets& listen
   }
 }
 
+// Each client would go round until every place is taken.
+void check_not_own_upstream(const protocol::Host& upstream, const net::ListeningSockets& listening) {
+  if (!upstream.is_socket() && upstream.port != listening.address().port()) return;
+  std::vector<net::Address> servers;
+  try {
+    servers = net::Address::resolve(upstream);
+  } catch (const Error&) {
+    return;  // The name may exist by the time a client comes.
+  }
+  for (const net::Address& server : servers) {
+    for (const net::ListeningSockets::Entry& entry : listening.entries()) {
+      const std::string own = entry.address.host();
+      const bool everywhere = own == "::" || (own == "0.0.0.0" && server.family() == AF_INET);
+      if (server.describe() == entry.address.describe() || (everywhere && server.is_tcp_loopback())) {
+        throw Error("--upstream is the proxy's own address, " + server.describe(), "Give --upstream the server's.");
+      }
+    }
+  }
+}
+
 }  // namespace
 
 struct Proxy::State {
@@ -125,9 +158,9 @@ struct Proxy::State {
         sockets(std::in_place, options.listen, "--listen"),
         address(sockets->address()),
         ticker(loop, [this] { tick(); }),
-        retry(loop, [this] { update_listener(); }) {
+        retry(loop, [this] { make_room(); }) {
     if (options.tls_passthrough) check_passthrough(shared, *sockets);
-    check_not_own_upstream();
+    check_not_own_upstream(options.upstream.hosts[0], *sockets);
     shared.max_connections = budget.connections;
     if (options.metrics) exporter.emplace(registry, *options.metrics, budget.http_connections);
     for (metrics::Shard& shard : registry.shards()) lanes.emplace_back(loop, io, shared, shard);
@@ -136,13 +169,6 @@ struct Proxy::State {
       update_listener();
     });
     ticker.set(start + 1s);
-  }
-
-  void check_not_own_upstream() const {
-    const std::optional<net::Address> upstream = net::Address::literal(options.upstream.hosts[0]);
-    if (upstream && upstream->describe() == address.describe()) {
-      throw Error("--upstream is the proxy's own address, " + address.describe(), "Give --upstream the server's.");
-    }
   }
 
   std::size_t sessions() const {
@@ -155,6 +181,13 @@ struct Proxy::State {
     const bool full = sessions() >= budget.sessions;
     if (listener) listener->set_paused(full);
     if (full) retry.set(20ms);
+  }
+
+  void make_room() {
+    if (sessions() >= budget.sessions) {
+      for (Lane& lane : lanes) lane.make_room();
+    }
+    update_listener();
   }
 
   void tick() {
@@ -192,10 +225,12 @@ const net::Address& Proxy::address() const { return state_->address; }
 metrics::Exporter* Proxy::exporter() { return state_->exporter ? &*state_->exporter : nullptr; }
 const metrics::Registry& Proxy::registry() const { return state_->registry; }
 net::Io Proxy::io() const { return state_->io; }
-void Proxy::reload_certificate() { state_->shared.load_certificate(); }
+void Proxy::reload_certificates() { state_->shared.reload_certificates(); }
 
 metrics::Result Proxy::stop() {
   State& state = *state_;
+  if (state.exporter) state.exporter->set_shutting_down();
+  state.retry.cancel();
   state.listener.reset();
   state.sockets.reset();
   for (Lane& lane : state.lanes) lane.drain();

@@ -23,8 +23,8 @@ class Proxy {
   const metrics::Registry& registry() const;
   net::Io io() const;
 
-  // Throws, and keeps the old one, if the new certificate cannot be loaded.
-  void reload_certificate();
+  // Throws, and keeps the old one, if a certificate for clients or for the server cannot be loaded.
+  void reload_certificates();
 
   // Stops accepting, and ends each connection when it is between transactions or the drain time is up. Runs the loop
   // meanwhile; another interrupt of it cuts the wait short.

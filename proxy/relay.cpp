@@ -8,7 +8,8 @@ namespace {
 // Reading from one side stops while this much waits to be written to the other.
 constexpr std::size_t max_backlog = std::size_t{256} << 10U;
 // Closing a socket that has unread bytes resets it, which can destroy the last replies on their way. So after the
-// server's end, the client has this long to close first.
+// server's end, the client has this long to close first. And once the client is gone, the server has this long to
+// take what it sent.
 constexpr Duration linger = 1s;
 
 }  // namespace
@@ -61,14 +62,13 @@ void Relay::on_end(Side& side) {
 
 void Relay::on_drained(Side& side) {
   set_paused(other(side), false);
-  if (client_.ended || !server_.socket) check_done();
+  check_done();
 }
 
 void Relay::drop_server() {
   server_.socket.reset();
   if (observer_) observer_->finish(Clock::now());
   observer_.reset();
-  place_ = {};
   set_paused(client_, false);
   client_.socket->shutdown();
   check_done();
@@ -86,13 +86,18 @@ void Relay::end_if_idle() {
   drop_server();
 }
 
+void Relay::give_way() {
+  if (deadline_ && !server_.socket) deadline_->set(Time{});
+}
+
 void Relay::check_done() {
-  const bool client_gone = client_.ended && client_.socket->broken();
-  const bool done = server_.socket ? client_gone && server_.socket->backlog() == 0 : client_.socket->backlog() == 0;
-  if (!done || (lingering_ && !client_.ended)) return;
-  lingering_ = true;
+  if (server_.socket ? !client_.socket->broken() : client_.socket->backlog() > 0) return;
+  // Not before: clients that never read their last replies would pile up beyond every limit.
+  if (!server_.socket) place_ = {};
+  const bool nothing_left = client_.ended && (!server_.socket || server_.socket->backlog() == 0);
+  if (deadline_ && !nothing_left) return;
   if (!deadline_) deadline_ = std::make_unique<net::Timer>(context_.loop, std::move(on_done_));
-  deadline_->set(client_.ended ? Time{} : Clock::now() + linger);
+  deadline_->set(nothing_left ? Time{} : Clock::now() + linger);
 }
 
 }  // namespace pgdyno::proxy

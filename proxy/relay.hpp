@@ -31,6 +31,8 @@ class Relay {
 
   // Ends the connection if it is between transactions, as the server would at shutdown.
   void end_if_idle();
+  // For when descriptors run out: stops waiting for a client to close, if it has been sent everything.
+  void give_way();
 
  private:
   class Side final : public net::Socket::Handler {
@@ -68,7 +70,6 @@ class Relay {
   Side server_;
   std::unique_ptr<net::Timer> deadline_;
   bool opaque_;
-  bool lingering_ = false;
 };
 
 }  // namespace pgdyno::proxy
