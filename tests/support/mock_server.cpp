@@ -68,4 +68,10 @@ void answer_queries(Peer& peer, const std::function<void(std::string_view)>& wor
   }
 }
 
+void trusting_session(Peer& peer) {
+  if (read_startup(peer).empty()) return;
+  accept_login(peer);
+  answer_queries(peer);
+}
+
 }  // namespace pgdyno::test

@@ -43,4 +43,7 @@ void accept_login(Peer& peer, std::string_view secret = "key!");
 // Answers each Query and Execute with one row, after calling `work` with the SQL, until the client leaves.
 void answer_queries(Peer& peer, const std::function<void(std::string_view sql)>& work = {});
 
+// A whole session of the three above.
+void trusting_session(Peer& peer);
+
 }  // namespace pgdyno::test

@@ -4,6 +4,7 @@
 #include <openssl/ssl.h>
 #include <poll.h>
 
+#include <algorithm>
 #include <csignal>
 #include <ostream>
 
@@ -40,6 +41,50 @@ std::string types_of(const std::vector<Packet>& packets) {
   return types;
 }
 
+std::string sqlstate_of(const std::vector<Packet>& packets) {
+  const auto error = std::ranges::find(packets, 'E', &Packet::type);
+  return error == packets.end() ? "" : std::string(protocol::Diagnostic(error->body).state.text());
+}
+
+std::string value_of(const std::vector<Packet>& packets) {
+  const auto row = std::ranges::find(packets, 'D', &Packet::type);
+  std::vector<std::optional<std::string_view>> values;
+  if (row == packets.end() || !protocol::read_column_values(row->body, values)) return "";
+  return std::string(values.at(0).value_or(""));
+}
+
+std::string startup_message(const std::string& user, std::uint32_t version) {
+  std::string packet;
+  protocol::frontend::startup(packet, version, {{"user", user}, {"database", "postgres"}});
+  return packet;
+}
+
+std::string ssl_request() {
+  std::string packet;
+  protocol::frontend::ssl_request(packet);
+  return packet;
+}
+
+std::string gssenc_request() {
+  std::string packet;
+  protocol::Writer(packet).u16(1234).u16(5680);
+  return packet;
+}
+
+std::string cancel_request(const std::vector<Packet>& login) {
+  const auto key = std::ranges::find(login, 'K', &Packet::type);
+  if (key == login.end()) throw Error("the login had no BackendKeyData");
+  std::string packet;
+  protocol::frontend::cancel_request(packet, {protocol::load_u32(key->body.data()), key->body.substr(4)});
+  return packet;
+}
+
+std::string query_message(std::string_view sql) {
+  std::string request;
+  protocol::frontend::query(request, sql);
+  return request;
+}
+
 Peer::Peer(Descriptor socket) : socket_(std::move(socket)) {
   std::signal(SIGPIPE, SIG_IGN);
   net::configure_tcp(socket_.get(), {});
@@ -56,10 +101,17 @@ bool Peer::start_tls(bool alpn) {
   if (alpn)
     SSL_set_alpn_protos(tls_.get(), reinterpret_cast<const unsigned char*>(net::alpn_protocols.data()),
                         net::alpn_protocols.size());
-  const bool secured = SSL_connect(tls_.get()) == 1;
+  // The kernel interrupts a thread some time after it has closed an io_uring.
+  bool secured = false;
+  do {
+    errno = 0;
+    secured = SSL_connect(tls_.get()) == 1;
+  } while (!secured && errno == EINTR);
   ERR_clear_error();
   return secured;
 }
+
+bool Peer::request_tls() { return send(ssl_request()) && read(1) == "S" && start_tls(); }
 
 bool Peer::send(std::string_view bytes) {
   while (!bytes.empty()) {

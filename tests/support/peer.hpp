@@ -27,6 +27,17 @@ std::ostream& operator<<(std::ostream& stream, const Packet& packet);
 std::string message(char type, std::string_view body = {});
 // The type bytes, such as "TDCZ".
 std::string types_of(const std::vector<Packet>& packets);
+// The SQLSTATE of the first ErrorResponse, or an empty string.
+std::string sqlstate_of(const std::vector<Packet>& packets);
+// The first column of the first DataRow, or an empty string.
+std::string value_of(const std::vector<Packet>& packets);
+
+std::string startup_message(const std::string& user = "trust_user", std::uint32_t version = protocol::version_3_0);
+std::string ssl_request();
+std::string gssenc_request();
+// For the BackendKeyData among a login's replies.
+std::string cancel_request(const std::vector<Packet>& login);
+std::string query_message(std::string_view sql);
 
 // Reads throw after a minute of silence, so that a test fails instead of hanging.
 class Peer {
@@ -38,6 +49,8 @@ class Peer {
   int descriptor() const { return socket_.get(); }
   // The client's side of the handshake, without verification. False if it fails.
   bool start_tls(bool alpn = true);
+  // The same after an SSLRequest. False also if that is declined.
+  bool request_tls();
 
   // False if the other end has gone.
   bool send(std::string_view bytes);
@@ -47,6 +60,7 @@ class Peer {
   std::optional<Packet> next();
   // Up to and including a message of this type, or to the end of the stream.
   std::vector<Packet> read_until(char type);
+  std::vector<Packet> read_to_end() { return read_until('\0'); }
   // A packet without a type byte, with its length word. Empty at the end of the stream.
   std::string read_startup_packet();
   bool readable_within(Duration time);

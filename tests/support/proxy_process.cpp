@@ -1,9 +1,13 @@
 #include "tests/support/proxy_process.hpp"
 
+#include <fmt/core.h>
 #include <gtest/gtest.h>
+
+#include <ctime>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "tests/support/postgres.hpp"
 
 namespace pgdyno::test {
 namespace {
@@ -41,6 +45,43 @@ Scrape ProxyProcess::final_scrape() const {
   EXPECT_TRUE(eventually([this] { return scrape().sum("pgdyno_connections") == 0; }));
   return scrape();
 }
+
+Output ProxyProcess::psql(const std::string& settings) const {
+  return run({postgres_program("psql"), "-XAtwc", "SELECT current_user", conninfo(port_) + " " + settings});
+}
+
+bool ProxyProcess::reaches(std::string_view family, const Labels& labels, double value) const {
+  return eventually([&] { return scrape().sum(family, labels) == value; }, 30s);
+}
+
+bool ProxyProcess::refused(const std::string& reason, double count) const {
+  return reaches("pgdyno_refused_connections_total", {{"reason", reason}}, count);
+}
+
+bool ProxyProcess::logged(std::string_view text) const {
+  return eventually([&] { return process_.err().find(text) != std::string::npos; }, 30s);
+}
+
+std::size_t ProxyProcess::peak_mib() const {
+  const std::string status = read_file(fmt::format("/proc/{}/status", process_.id()));
+  const std::string_view field = "VmHWM:";
+  return std::stoul(status.substr(status.find(field) + field.size())) / 1024;
+}
+
+Duration ProxyProcess::cpu_time() const {
+  clockid_t clock = 0;
+  timespec time{};
+  if (::clock_getcpuclockid(process_.id(), &clock) != 0 || ::clock_gettime(clock, &time) != 0) {
+    throw Error("cannot read the proxy's CPU time");
+  }
+  return time.tv_sec * 1s + time.tv_nsec * 1ns;
+}
+
+std::size_t ProxyProcess::open_descriptors() const {
+  return std::ranges::distance(std::filesystem::directory_iterator(fmt::format("/proc/{}/fd", process_.id())));
+}
+
+Words without_quarantine() { return with_limits("export ASAN_OPTIONS=$ASAN_OPTIONS:quarantine_size_mb=1"); }
 
 Output ProxyProcess::stop() {
   process_.signal(SIGTERM);
