@@ -65,7 +65,9 @@ class BenchParser {
     run_.seed = parse_seed({"", "time"});
     if (const char* seed = std::getenv("PGBENCH_RANDOM_SEED")) set_seed({"PGBENCH_RANDOM_SEED", seed});
     const auto used_for_load = [this](Arg a) { load_option_ = a.option; };
-    const auto used_for_run = [this](Arg a) { run_option_ = a.option; };
+    const auto used_for_run = [this](Arg a) {
+      if (a.option != "--io") run_option_ = a.option;
+    };
     groups_ = {{"Connecting, and both modes", common_options(), true, nullptr},
                {"Loading the tables (with -i)", load_options(), true, used_for_load},
                {"What to run", script_options(), true, used_for_run},

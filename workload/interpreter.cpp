@@ -32,7 +32,7 @@ Interpreter::Status Interpreter::advance(Session& session) {
     if (!waited_) {
       if (timed && !sql) step_start_ = context_.now.get();
       if (context_.log.enabled(Log::Level::debug)) {
-        context_.log.debug(fmt::format("client {} runs {}: {}", client_, step.place(), step.command.first_line));
+        context_.log.debug(fmt::format("client {} runs {}: {}", client_, step.place(), step.command.label));
       }
     }
     const std::optional<Status> wait = sql ? run_sql(step, session) : run_meta(step, session);

@@ -56,8 +56,7 @@ class Parser {
 
   void add(Command command, std::string_view text) {
     command.line = line_;
-    text = text.substr(0, max_first_line);
-    command.first_line = text.substr(0, text.find('\n'));
+    command.label = text;
     commands_.push_back(std::move(command));
   }
 
@@ -69,7 +68,7 @@ class Parser {
       throw SyntaxError(start_,
                         fmt::format("the command uses variables more than the limit of {} times", max_parameters));
     }
-    const std::string text = command.sql.text.substr(0, max_first_line);
+    const std::string text = command.sql.text.substr(0, std::min(command.sql.text.find('\n'), max_first_line));
     add(std::move(command), text);
   }
 

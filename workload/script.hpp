@@ -31,7 +31,7 @@ struct Command {
 
   Kind kind = Kind::sql;
   std::size_t line = 0;
-  std::string first_line;  // As -r shows it.
+  std::string label;  // As -r shows it: a meta-command whole, and the first line of SQL.
 
   SqlText sql;
   Capture capture = Capture::none;

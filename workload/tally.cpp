@@ -62,7 +62,7 @@ void Tally::prepare(const Plan& plan, std::string_view database, metrics::Result
     metrics::ScriptResult& script =
         load.scripts.emplace_back(metrics::ScriptResult{program->name, program->weight, {}, {}});
     for (const Step& step : program->steps) {
-      script.commands.push_back({.text = step.command.first_line});
+      script.commands.push_back({.text = step.command.label});
       if (!step.has_histogram) continue;
       result.statements.push_back({.id = metrics::statement_label(step.statement),
                                    .database = std::string(database),
