@@ -75,6 +75,10 @@ bool SqlLexer::step(char c) {
     case State::number:
     case State::dot:
       return in_number(c);
+    case State::parameter:
+      // Unlike a number, it ends at a dot: "$1.x" selects a field.
+      if (!is_name_part(c)) emit(Token::Kind::constant);
+      return is_name_part(c);
     case State::colon:
       emit(Token::Kind::symbol, c == ':' ? "::" : ":");
       return c == ':';
@@ -237,8 +241,7 @@ bool SqlLexer::in_dollar_quotes(char c) {
     return true;
   }
   if (state_ == State::dollar_tag && tag_ == empty_tag && is_digit(c)) {
-    state_ = State::number;  // A parameter.
-    hexadecimal_ = false;
+    state_ = State::parameter;
   } else if (is_name_part(c)) {
     tag_ = extend_tag(tag_, c);
   } else if (state_ == State::dollar_tag) {

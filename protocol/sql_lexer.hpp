@@ -59,6 +59,7 @@ class SqlLexer {
     word,
     unicode_prefix,  // After U&.
     number,
+    parameter,
     dot,
     colon,
     op,
