@@ -12,8 +12,8 @@ void CallTimer::end_part(const Call& call, Time arrival, Fetch fetch, bool last)
 
 void CallTimer::abandon(Fetch fetch) { ended_.push_back({{}, {}, fetch, true, false}); }
 
-void CallTimer::settle(Time now, CallListener& listener) {
-  if (timed_parts_ > 0) divide_time(now);
+void CallTimer::settle(Time now, bool next_began, CallListener& listener) {
+  if (timed_parts_ > 0) divide_time(now, next_began);
   if (replied_) last_reply_ = now;
   replied_ = false;
 
@@ -40,12 +40,13 @@ void CallTimer::settle(Time now, CallListener& listener) {
   ended_.clear();
 }
 
-void CallTimer::divide_time(Time now) {
+void CallTimer::divide_time(Time now, bool next_began) {
   Part& first = *std::ranges::find_if(ended_, &Part::timed);
   const Time start = std::max(first.arrival, previous_end_);
   const Time shared_from = std::max(start, last_reply_);
-  const bool batched = timed_parts_ > 1;
-  const Duration share = batched ? (now - shared_from) / static_cast<Duration::rep>(timed_parts_) : now - shared_from;
+  const auto sharers = static_cast<Duration::rep>(timed_parts_) + (next_began ? 1 : 0);
+  const bool batched = sharers > 1;
+  const Duration share = batched ? (now - shared_from) / sharers : now - shared_from;
   for (Part& part : ended_) {
     if (!part.timed) continue;
     // No statement ran before its request arrived.
@@ -53,7 +54,9 @@ void CallTimer::divide_time(Time now) {
     part.call.batched = batched;
   }
   first.call.time += shared_from - start;
-  previous_end_ = now;
+  first.call.batched = batched || start < shared_until_;
+  previous_end_ = next_began ? now - share : now;
+  if (next_began) shared_until_ = now;
   timed_parts_ = 0;
 }
 

@@ -42,8 +42,9 @@ class CallTimer {
   // The portal of a fetch went away before its last row.
   void abandon(Fetch fetch);
 
-  // Ends the read that arrived at `now`, and reports the calls that ended in it.
-  void settle(Time now, CallListener& listener);
+  // Ends the read that arrived at `now`, and reports the calls that ended in it. With `next_began`, the read also held
+  // the first replies of a statement that is still running, which then takes a share too.
+  void settle(Time now, bool next_began, CallListener& listener);
 
   // When the latest statement ended. The next one starts no earlier.
   Time previous_end() const { return previous_end_; }
@@ -57,13 +58,14 @@ class CallTimer {
     bool timed = true;
   };
 
-  void divide_time(Time now);
+  void divide_time(Time now, bool next_began);
 
   std::vector<Part> ended_;
   std::vector<Part> open_fetches_;
   std::size_t timed_parts_ = 0;
   Time previous_end_;
   Time last_reply_;
+  Time shared_until_;  // The running statement's time before this is a share.
   Fetch last_fetch_ = 0;
   bool replied_ = false;
 };

@@ -69,6 +69,7 @@ Portal* SessionNames::open_portal(Name name, const Statement& statement) {
   portal->statement = statement;
   portal->exhausted = false;
   portal->with_hold = false;
+  portal->committed = false;
   return portal;
 }
 
@@ -79,12 +80,17 @@ void SessionNames::close_portal(Name name) {
   portals_.erase(found);
 }
 
-void SessionNames::close_portals(bool held_too) {
-  const auto goes = [held_too](const Portal& portal) { return held_too || !portal.with_hold; };
+void SessionNames::close_portals() {
+  for (Portal& portal : portals_) retire(portal);
+  portals_.clear();
+}
+
+void SessionNames::end_transaction(bool committed) {
   for (Portal& portal : portals_) {
-    if (goes(portal)) retire(portal);
+    if (committed) portal.committed = portal.with_hold;
+    if (!portal.committed) retire(portal);
   }
-  std::erase_if(portals_, goes);
+  std::erase_if(portals_, [](const Portal& portal) { return !portal.committed; });
 }
 
 void SessionNames::retire(Portal& portal) {

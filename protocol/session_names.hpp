@@ -15,6 +15,7 @@ struct Portal {
   CallTimer::Fetch fetch = 0;  // Set while it is suspended.
   bool exhausted = false;
   bool with_hold = false;
+  bool committed = false;  // The transaction that declared it committed, so a rollback no longer takes it.
 };
 
 class SessionNames {
@@ -38,7 +39,9 @@ class SessionNames {
   Portal* use_portal(Name name);
   Portal* open_portal(Name name, const Statement& statement);
   void close_portal(Name name);
-  void close_portals(bool held_too);
+  void close_portals();
+  // Closes all but the cursors WITH HOLD that outlive it.
+  void end_transaction(bool committed);
 
  private:
   struct Named;

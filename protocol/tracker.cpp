@@ -1,6 +1,7 @@
 #include "protocol/tracker.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace pgdyno::protocol {
 namespace {
@@ -94,7 +95,16 @@ void Tracker::answer(Time now) {
   pop(now);
 }
 
+// The server sends an Execute's replies when its buffer fills or a notice comes, which can be well into the next one.
+void Tracker::settle(Time now, bool mid_message) {
+  const Tail tail = std::exchange(tail_, Tail::no_execute);
+  const bool followed = tail == Tail::replies || (tail == Tail::nothing && (mid_message || current_.data_rows > 0));
+  const char next = pending_.empty() || skipping_ ? ignored : pending_.front().type;
+  timer_.settle(now, followed && (next == 'E' || next == 'Q'), listener_);
+}
+
 void Tracker::other_reply(const Message& message, Time now) {
+  if (tail_ != Tail::no_execute) tail_ = message.type == 'Z' ? Tail::no_execute : Tail::replies;
   const bool asynchronous = message.type == 'N' || message.type == 'A' || message.type == 'S';
   if (!lost_ && !asynchronous && !match(message, now)) lose_track();
 }
@@ -194,7 +204,8 @@ void Tracker::complete_command(std::string_view tag, Time now) {
 
 void Tracker::apply_names(std::string_view tag, const Statement& statement) {
   if (tag == "DEALLOCATE ALL" || tag == "DISCARD ALL") names_.drop_named_statements();
-  if (tag == "CLOSE CURSOR ALL" || tag == "DISCARD ALL") names_.close_portals(true);
+  if (tag == "COMMIT" || tag == "PREPARE TRANSACTION") names_.end_transaction(true);
+  if (tag == "CLOSE CURSOR ALL" || tag == "DISCARD ALL") names_.close_portals();
   if (!statement.changes || current_.next_change >= statement.changes->size()) return;
   const NameChange& change = (*statement.changes)[current_.next_change];
   if (change_of_tag(tag) != change.kind) return;
@@ -235,6 +246,7 @@ void Tracker::end_execute(bool suspended, Time now) {
     if (!suspended) portal->fetch = 0;
     portal->exhausted = !suspended;
   }
+  tail_ = Tail::nothing;
   answer(now);
 }
 
@@ -279,9 +291,12 @@ bool Tracker::ready(TransactionStatus status, Time now) {
       pop(now);
     }
     if (type == 'Q') {
-      if (current_.executed || current_.error) end_call(names_.resolve(pending_.front().statement));
+      // An empty query replaces the unnamed statement, but not the unnamed portal.
+      if (current_.executed || current_.error) {
+        end_call(names_.resolve(pending_.front().statement));
+        names_.close_portal(unnamed);
+      }
       names_.drop_statement(unnamed);
-      names_.close_portal(unnamed);
     }
     answer(now);
   } else {
@@ -289,8 +304,9 @@ bool Tracker::ready(TransactionStatus status, Time now) {
   }
   skipping_ = false;
   last_executed_ = unknown_statement;
-  if (status == TransactionStatus::idle) names_.close_portals(false);
-  if (const auto ended = transaction_.on_ready(status, !pending_.empty(), now)) listener_.on_transaction(*ended);
+  const std::optional<Transaction> ended = transaction_.on_ready(status, !pending_.empty(), now);
+  if (status == TransactionStatus::idle) names_.end_transaction(ended && ended->committed);
+  if (ended) listener_.on_transaction(*ended);
   return true;
 }
 
@@ -309,31 +325,38 @@ void Tracker::finish(Time now) {
   if (!pending_.empty() && pending_.front().type == 'Q' && current_.error) {
     end_call(names_.resolve(pending_.front().statement));
   }
-  names_.close_portals(true);
+  names_.close_portals();
   settle(now);
   if (const auto ended = transaction_.on_close(!pending_.empty(), now)) listener_.on_transaction(*ended);
   lose_track();
 }
 
 Tracker::Running Tracker::running() const {
-  // The server holds back ParseComplete and BindComplete, so the names that they would confirm are looked up ahead.
+  // The server holds back ParseComplete and BindComplete, so the request that runs may be behind some that it answered.
   constexpr std::size_t look_ahead = 8;
-  const Request* parsed = nullptr;
   const Statement* statement = nullptr;
   for (std::size_t i = 0; i < std::min(pending_.size(), look_ahead); ++i) {
-    const Request& request = pending_[i];
-    if (request.type == 'P') parsed = &request;
-    if (request.type == 'P' || request.type == 'Q') statement = &request.statement;
-    if (request.type == 'B' && (parsed == nullptr || parsed->name != request.source)) {
-      statement = &names_.statement(request.source);
-    }
-    if (request.type == 'E' && statement == nullptr) {
-      if (const Portal* portal = names_.portal(request.name)) statement = &portal->statement;
-    }
-    if (request.type == 'E' || request.type == 'Q' || request.type == 'S') break;
+    const char type = pending_[i].type;
+    if (type == 'P' || type == 'B' || type == 'E' || type == 'Q') statement = statement_of(i);
+    if (type == 'E' || type == 'Q' || type == 'S' || type == 'F') break;
   }
   return {statement != nullptr ? names_.resolve(*statement) : last_executed_,
           std::max(pending_[0].arrival, timer_.previous_end())};
+}
+
+// The statement that a pending Parse, Bind, Execute or Query is about, if the requests before it succeed.
+const Statement* Tracker::statement_of(std::size_t index) const {
+  const Request& request = pending_[index];
+  if (request.type == 'P' || request.type == 'Q') return &request.statement;
+  const bool binds = request.type == 'B';
+  const Name name = binds ? request.source : request.name;
+  while (index-- > 0) {
+    if (pending_[index].type == (binds ? 'P' : 'B') && pending_[index].name == name) return statement_of(index);
+  }
+  if (binds) return &names_.statement(name);
+  static const Statement unknown;
+  const Portal* portal = names_.portal(name);
+  return portal != nullptr ? &portal->statement : &unknown;
 }
 
 void Tracker::lose_track() {

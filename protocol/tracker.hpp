@@ -53,7 +53,7 @@ class Tracker {
   void function_call(Time now);
   void copy_end(Time now);  // CopyDone or CopyFail.
 
-  // Every reply of a read, then settle() once.
+  // Every reply of a read, then settle() once. `mid_message` says that the read ended within a further reply.
   void reply(const Message& message, Time now) {
     if (message.type == 'D' && !pending_.empty()) [[likely]] {
       ++current_.data_rows;
@@ -62,7 +62,7 @@ class Tracker {
       other_reply(message, now);
     }
   }
-  void settle(Time now) { timer_.settle(now, listener_); }
+  void settle(Time now, bool mid_message = false);
 
   // The connection ended.
   void finish(Time now);
@@ -108,6 +108,7 @@ class Tracker {
   void fail(SqlState error, Time now);
   bool ready(TransactionStatus status, Time now);
   void begin_copy_in();
+  const Statement* statement_of(std::size_t index) const;
   void lose_track();
 
   Listener& listener_;
@@ -121,6 +122,8 @@ class Tracker {
   // The server ignores Sync during COPY FROM STDIN, unless the COPY fails before it reads that far. The wire does not
   // say which, so after such a failure up to this many ReadyForQuery messages may come unasked.
   std::uint32_t ignored_syncs_ = 0;
+  // What this read has held since the end of its latest Execute.
+  enum class Tail : std::uint8_t { no_execute, nothing, replies } tail_ = Tail::no_execute;
   bool copying_in_ = false;
   bool skipping_ = false;  // After an error in an extended query, the server discards requests up to Sync.
   bool lost_ = false;

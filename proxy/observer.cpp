@@ -83,7 +83,7 @@ void Observer::from_server(Bytes bytes, Time now) {
   now_ = now;
   Replies sink{*this};
   replies_.feed(bytes, sink);
-  tracker_.settle(now);
+  tracker_.settle(now, !replies_.between_messages());
   after_read();
 }
 
@@ -177,9 +177,18 @@ void Observer::on_backend_message(const Message& message) {
   }
 }
 
+// A statement waits while the client is slow, even if it was sent after the replies that the client is behind with.
+void Observer::follow_client_wait() {
+  const bool waits = client_is_slow_ && !lost_ && tracker_.pending() > 0;
+  if (waiting_since_) recorder_.record_client_wait(waiting_statement_, now_ - *waiting_since_);
+  waiting_since_ = waits ? std::optional(now_) : std::nullopt;
+  if (waits) waiting_statement_ = tracker_.running().statement;
+}
+
 void Observer::after_read() {
   if (requests_.broken() || replies_.broken()) lose_track("a message has an impossible length", true);
   if (tracker_.lost()) lose_track("too many requests are pending, or a reply matches none of them", false);
+  follow_client_wait();
 
   metrics::ConnectionEntry& connection = recorder_.connection();
   const protocol::Tracker::Running running =
@@ -205,14 +214,8 @@ void Observer::lose_track(const char* reason, bool undecodable) {
 }
 
 void Observer::set_waiting_for_client(bool waiting, Time now) {
-  if (lost_ || replication_ || waiting == waiting_since_.has_value()) return;
-  if (waiting_since_) {
-    recorder_.record_client_wait(waiting_statement_, now - *waiting_since_);
-    waiting_since_.reset();
-  } else if (tracker_.pending() > 0) {
-    waiting_since_ = now;
-    waiting_statement_ = tracker_.running().statement;
-  }
+  if (lost_ || waiting == std::exchange(client_is_slow_, waiting)) return;
+  now_ = now;
   after_read();
 }
 

@@ -45,6 +45,7 @@ class Observer final : private protocol::Tracker::Listener {
   bool track_sql(const protocol::Message& message);
   SqlReader& sql_reader(char type);
   void on_backend_message(const protocol::Message& message);
+  void follow_client_wait();
   void after_read();
   void lose_track(const char* reason, bool undecodable);
 
@@ -66,6 +67,7 @@ class Observer final : private protocol::Tracker::Listener {
   std::optional<Time> waiting_since_;
   protocol::StatementId waiting_statement_ = protocol::unknown_statement;
   bool replication_;
+  bool client_is_slow_ = false;
   bool starting_ = true;  // Until the first ReadyForQuery, which answers no request.
   bool lost_ = false;
 };
