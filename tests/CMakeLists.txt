@@ -1,5 +1,7 @@
 find_package(GTest REQUIRED CONFIG)
 
+add_subdirectory(fuzz)
+
 # Optimising the tests would only slow the build.
 add_compile_options(-O0)
 

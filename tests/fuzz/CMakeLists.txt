@@ -1,0 +1,10 @@
+# Only scripts/fuzz builds these, with clang. Every configuration declares them, so that clang-tidy knows their flags.
+add_custom_target(fuzzers)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+foreach(source ${sources})
+  cmake_path(GET source STEM name)
+  add_executable(fuzz_${name} EXCLUDE_FROM_ALL ${source})
+  target_link_libraries(fuzz_${name} PRIVATE pgdyno_proxy pgdyno_workload)
+  target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  add_dependencies(fuzzers fuzz_${name})
+endforeach()
