@@ -95,6 +95,9 @@ void Connector::attempt_failed(const LoginError& error) {
   if (std::ranges::find(failures_, line) == failures_.end()) failures_.push_back(line);
   // Of two refusals, "no pg_hba.conf entry" for the other kind of transport is the less telling.
   if (!switched_tls_ || error.state().text() != "28000") last_error_ = error;
+  if (error.state().text() == "28P01" && !host.password_hint.empty()) {
+    last_error_ = {error.cause(), error.what(), host.password_hint, error.state()};
+  }
 
   const SslMode mode = host.is_socket() ? SslMode::disable : server_.settings().tls.mode;
   const bool may_switch = !switched_tls_ && mode == (had_tls ? SslMode::prefer : SslMode::allow);

@@ -110,10 +110,15 @@ void fill_passwords(ConnectionSettings& settings, const Options& options, const 
   for (Host& host : settings.hosts) {
     const std::string port = std::to_string(host.port);
     const std::string& name = host.name.empty() ? host.address : host.name;
-    host.password = find_password(text, {name, port, settings.database, settings.user});
-    if (host.password.empty() && std::ranges::find(socket_folders, name) != socket_folders.end()) {
-      host.password = find_password(text, {"localhost", port, settings.database, settings.user});
+    FoundPassword found = find_password(text, {name, port, settings.database, settings.user});
+    if (found.password.empty() && std::ranges::find(socket_folders, name) != socket_folders.end()) {
+      found = find_password(text, {"localhost", port, settings.database, settings.user});
     }
+    if (found.password.empty()) continue;
+    host.password = found.password;
+    host.password_hint =
+        fmt::format("The password came from {}{}.", describe_position(path, text, found.offset),
+                    is_space(found.password.back()) ? ", and the white space at its end is part of it" : "");
   }
 }
 

@@ -20,6 +20,7 @@ struct Host {
   std::string address;  // From hostaddr: used in place of resolving the name.
   std::uint16_t port = 5432;
   std::string password;
+  std::string password_hint;  // What to say if the server refuses it.
 
   bool is_socket() const { return address.empty() && (name.starts_with('/') || name.starts_with('@')); }
   // "host:port", or the socket's path.

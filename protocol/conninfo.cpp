@@ -279,8 +279,14 @@ std::optional<ConnectionOptions> find_service(std::string_view text, std::string
     const std::string_view keyword = trim(take_until(line, "="));
     if (line.empty()) throw Error(where + ": the line has no \"=\"", "Write keyword=value, or start a comment with #.");
     if (keyword == "service") throw Error(where + ": a service cannot name another service", "Copy its settings here.");
+    const std::string_view value = trim(line.substr(1));
+    const bool quoted = value.size() > 1 && (value[0] == '"' || value[0] == '\'') && value.back() == value[0];
+    if (quoted && !is_secret(keyword) && keyword != "application_name") {
+      throw Error(fmt::format("{}: the quotes would become part of the value of {}", where, printable(keyword, 64)),
+                  "A service file takes values without quotes, even those with spaces.");
+    }
     // The first value of a keyword counts, as in libpq.
-    if (!options->contains(keyword)) set_option(*options, keyword, std::string(trim(line.substr(1))), where);
+    if (!options->contains(keyword)) set_option(*options, keyword, std::string(value), where);
   }
   return options;
 }

@@ -21,7 +21,7 @@ std::string take_field(std::string_view& line) {
 
 }  // namespace
 
-std::string find_password(std::string_view text, const PasswordKey& key) {
+FoundPassword find_password(std::string_view text, const PasswordKey& key) {
   for (std::string_view line : split(text, '\n')) {
     // No host starts with white space, but a password may end in it.
     while (!line.empty() && is_space(line[0])) line.remove_prefix(1);
@@ -30,7 +30,8 @@ std::string find_password(std::string_view text, const PasswordKey& key) {
       const bool wildcard = line.starts_with("*:");
       return (take_field(line) == wanted || wildcard) && !line.empty();
     });
-    if (matches) return take_field(line);
+    const auto offset = static_cast<std::size_t>(line.data() - text.data());
+    if (matches) return {take_field(line), offset};
   }
   return {};
 }

@@ -10,7 +10,12 @@ namespace pgdyno::protocol {
 // Host, port, database and user, in the order of the file's fields.
 using PasswordKey = std::array<std::string_view, 4>;
 
-// The password of the first line that matches, or an empty string.
-std::string find_password(std::string_view text, const PasswordKey& key);
+struct FoundPassword {
+  std::string password;  // Empty if no line matches.
+  std::size_t offset = 0;
+};
+
+// From the first line that matches.
+FoundPassword find_password(std::string_view text, const PasswordKey& key);
 
 }  // namespace pgdyno::protocol

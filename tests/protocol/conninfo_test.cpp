@@ -87,6 +87,7 @@ TEST(Conninfo, TheStringBeatsTheServiceWhichBeatsTheVariables) {
             (protocol::StartupParameters{
                 {"user", "given"}, {"database", "given"}, {"application_name", "app"}, {"timezone", "UTC"}}));
   EXPECT_EQ(settings("host=h").user, "me");
+  EXPECT_THAT(error_of([] { protocol::find_service("[s]\nhost=\"h\"", "f", "s"); }), HasSubstr("f:2:1: the quotes"));
   EXPECT_THAT(error_of([] { protocol::find_service("[s]\n  host h", "f", "s"); }),
               HasSubstr("f:2:3: the line has no \"=\""));
 }
@@ -107,9 +108,9 @@ TEST(Conninfo, RemovingThePasswordKeepsEverythingElse) {
 TEST(PasswordFile, TakesTheFirstLineThatMatches) {
   const std::string_view text =
       "#h:1:d:u:comment\nh:2:d:u:port\n\\*:1:d:u:star\nh:1:d\n  h:*:d\\:b:u:a\\:b\\\\c \n*:*:*:u:any:more";
-  EXPECT_EQ(protocol::find_password(text, {"h", "1", "d:b", "u"}), "a:b\\c ");
-  EXPECT_EQ(protocol::find_password(text, {"h", "1", "d", "u"}), "any");
-  EXPECT_EQ(protocol::find_password(text, {"h", "1", "d", "v"}), "");
+  EXPECT_EQ(protocol::find_password(text, {"h", "1", "d:b", "u"}).password, "a:b\\c ");
+  EXPECT_EQ(protocol::find_password(text, {"h", "1", "d", "u"}).password, "any");
+  EXPECT_EQ(protocol::find_password(text, {"h", "1", "d", "v"}).password, "");
 }
 
 TEST(PasswordFile, ServesEachHostAndIsIgnoredIfOthersMayReadIt) {

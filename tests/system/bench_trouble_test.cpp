@@ -30,6 +30,9 @@ TEST(BadInput, GetsOneMessageWithTheCauseAndWhatToTry) {
   expect_refusal(run_script("SELECT 1", {}, good + " user=scram_user password=wrong sslmode=prefer"),
                  "password authentication failed", "PGPASSWORD");
   expect_refusal(run_script("SELECT 1", {}, good + " user=scram_user password=''"), "none was given", "~/.pgpass");
+  const std::string padded = scratch_file("\n*:*:*:*:" + password + " \n");
+  expect_refusal(run_script("SELECT 1", {}, good + " user=scram_user password='' passfile=" + padded),
+                 "password authentication failed", ":2:9, and the white space at its end");
   expect_refusal(run_script("SELECT 1", {}, good + " dbname=nope"), "\"nope\" does not exist", "createdb");
   expect_refusal(run_script("SELECT 1", {}, conninfo(study::free_port())), "Connection refused", "server is running");
   expect_refusal(run_script("SELECT 1", {}, conninfo(web.port())), "not PostgreSQL's", "host and port");
