@@ -37,6 +37,10 @@ bool introduces_operand(std::string_view word) {
   return std::ranges::binary_search(keywords, word);
 }
 
+bool names_dialect(std::string_view word) {
+  return word == "standard_conforming_strings" || word == "client_encoding" || word == "names" || word == "set_config";
+}
+
 char punctuation(Token token) { return token.kind == Kind::symbol && token.text.size() == 1 ? token.text[0] : '\0'; }
 
 }  // namespace
@@ -59,7 +63,11 @@ void Normalizer::begin(SqlDialect dialect) {
 }
 
 Statement Normalizer::finish() {
-  lexer_.finish();
+  // After a stray quote, as in 'O'Brien', what was read as words may be data. The server refuses all of it anyway.
+  if (!lexer_.finish()) {
+    text_ = "(unterminated quote)";
+    return {mix(0, {Kind::constant, text_})};
+  }
   end_command();
   Statement statement{state_.hash, state_.commands == 1 ? state_.executes : unnamed, nullptr};
   if (!changes_.empty()) statement.changes = std::make_shared<const std::vector<NameChange>>(std::move(changes_));
@@ -76,6 +84,7 @@ void Normalizer::on_token(Token token) {
   const char mark = punctuation(token);
   if (mark == ';' && state_.depth <= 0) return end_command();
   if (std::exchange(state_.semicolon_pending, false)) emit({Kind::symbol, ";"});
+  if (names_dialect(token.text)) state_.may_change_dialect = true;
   if (token.kind == Kind::word && is_constant_word(token.text)) token = {Kind::constant, {}};
 
   // A sign belongs to the constant after it, so that "x + -5" and "x + $1" agree.

@@ -25,6 +25,9 @@ class Normalizer final : private SqlLexer::Sink {
 
   // After finish(), until the next begin(). Empty if the SQL has no token.
   std::string_view text() const { return text_; }
+  bool dialect_mattered() const { return lexer_.dialect_mattered(); }
+  // It names a setting that SqlDialect follows, or the function that sets any.
+  bool may_change_dialect() const { return state_.may_change_dialect; }
 
  private:
   // A list that is being read. Each item is hashed by itself, and joins the outer hash unless the list already had it.
@@ -57,6 +60,7 @@ class Normalizer final : private SqlLexer::Sink {
     Previous previous;
     bool after_is = false;  // IS or IS NOT.
     bool semicolon_pending = false;
+    bool may_change_dialect = false;
     char sign_pending = 0;
     std::size_t commands = 0;
     Head head = Head::start;

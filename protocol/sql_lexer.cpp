@@ -38,13 +38,15 @@ void SqlLexer::feed(std::string_view sql) {
     const bool katakana = dialect_.encoding == SqlDialect::Encoding::shift_jis && byte >= 0xa1 && byte <= 0xdf;
     if (trail_byte_next_) c = static_cast<char>(byte | 0x80U);
     trail_byte_next_ = !trail_byte_next_ && is_high(c) && !katakana;
+    dialect_mattered_ = dialect_mattered_ || trail_byte_next_;
     scan({&c, 1});
   }
 }
 
-void SqlLexer::finish() {
+bool SqlLexer::finish() {
   // A line break ends every token that can end. Unterminated quotes yield nothing more.
   scan("\n");
+  return state_ == State::between || state_ == State::block_comment;
 }
 
 void SqlLexer::scan(std::string_view sql) {
@@ -213,6 +215,7 @@ bool SqlLexer::in_quotes(char c) {
       return true;
     case State::string:
       if (c == '\'') state_ = State::string_end;
+      if (c == '\\') dialect_mattered_ = true;
       if (c == '\\' && escapes_) state_ = State::string_escape;
       return true;
     case State::string_end:

@@ -33,6 +33,7 @@ struct SqlDialect {
 
   // Follows a ParameterStatus message.
   void apply(std::string_view parameter, std::string_view value);
+  bool operator==(const SqlDialect&) const = default;
 
   bool standard_conforming_strings = true;
   Encoding encoding = Encoding::ascii_safe;
@@ -51,7 +52,11 @@ class SqlLexer {
   SqlLexer(Sink& sink, SqlDialect dialect) : sink_(&sink), dialect_(dialect) {}
 
   void feed(std::string_view sql);
-  void finish();
+  // False if the SQL ends within quotes.
+  bool finish();
+
+  // Under another dialect, a string might have ended elsewhere.
+  bool dialect_mattered() const { return dialect_mattered_; }
 
  private:
   enum class State : std::uint8_t {
@@ -101,6 +106,7 @@ class SqlLexer {
   bool hexadecimal_ = false;
   bool escapes_ = false;
   bool trail_byte_next_ = false;
+  bool dialect_mattered_ = false;
   // Two strings with only white space between them, including a line break, are one constant.
   bool after_string_ = false;
   bool line_break_after_string_ = false;

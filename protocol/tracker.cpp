@@ -247,6 +247,7 @@ void Tracker::end_execute(bool suspended, Time now) {
     portal->exhausted = !suspended;
   }
   tail_ = Tail::nothing;
+  unsynced_ = true;
   answer(now);
 }
 
@@ -303,6 +304,7 @@ bool Tracker::ready(TransactionStatus status, Time now) {
     --ignored_syncs_;
   }
   skipping_ = false;
+  unsynced_ = false;
   last_executed_ = unknown_statement;
   const std::optional<Transaction> ended = transaction_.on_ready(status, !pending_.empty(), now);
   if (status == TransactionStatus::idle) names_.end_transaction(ended && ended->committed);

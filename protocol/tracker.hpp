@@ -72,6 +72,8 @@ class Tracker {
   std::size_t pending() const { return pending_.size(); }
   TransactionStatus status() const { return transaction_.status(); }
   bool in_transaction() const { return transaction_.open(); }
+  // An Execute has ended since the last ReadyForQuery, which is when the server reports the settings that changed.
+  bool unsynced() const { return unsynced_; }
   // The statement that the server is working on, as far as the wire shows. Only while requests are pending.
   Running running() const;
 
@@ -124,6 +126,7 @@ class Tracker {
   std::uint32_t ignored_syncs_ = 0;
   // What this read has held since the end of its latest Execute.
   enum class Tail : std::uint8_t { no_execute, nothing, replies } tail_ = Tail::no_execute;
+  bool unsynced_ = false;
   bool copying_in_ = false;
   bool skipping_ = false;  // After an error in an extended query, the server discards requests up to Sync.
   bool lost_ = false;

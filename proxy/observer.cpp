@@ -137,8 +137,12 @@ bool Observer::track_sql(const Message& message) {
   SqlReader& reader = sql_reader(message.type);
   if (!message.split) reader.feed(message.body);
   if (!reader.complete()) return false;
-  protocol::Statement statement = reader.normalizer().finish();
-  recorder_.admit(statement.id, reader.normalizer().text());
+  protocol::Normalizer& normalizer = reader.normalizer();
+  protocol::Statement statement = normalizer.finish();
+  // Better no text than one in which part of a constant was taken for words.
+  if (sql_dialect_stale_ && normalizer.dialect_mattered()) statement = {};
+  dialect_varies_ = dialect_varies_ || normalizer.may_change_dialect();
+  recorder_.admit(statement.id, normalizer.text());
   if (statement.changes) {
     for (const protocol::NameChange& change : *statement.changes) recorder_.admit(change.body, change.body_text);
   }
@@ -151,10 +155,16 @@ bool Observer::track_sql(const Message& message) {
   return true;
 }
 
+// SQL that is sent without waiting can overtake the ParameterStatus that says how to read it.
+bool Observer::dialect_may_be_stale() const {
+  return starting_ || (dialect_varies_ && (tracker_.pending() > 0 || tracker_.unsynced()));
+}
+
 SqlReader& Observer::sql_reader(char type) {
   if (!sql_) {
     sql_ = context_.readers.take();
     sql_->begin(type, dialect_);
+    sql_dialect_stale_ = dialect_may_be_stale();
   }
   return *sql_;
 }
@@ -166,6 +176,7 @@ void Observer::on_backend_message(const Message& message) {
   } else if (message.type == 'S') {
     const std::string_view parameter = reader.string();
     dialect_.apply(parameter, reader.string());
+    dialect_varies_ = dialect_varies_ || dialect_ != protocol::SqlDialect{};
   } else if (starting_) {
     if (message.type == 'K') recorder_.connection().backend_pid.set(reader.u32());
     if (message.type != 'Z') return;

@@ -43,6 +43,7 @@ class Observer final : private protocol::Tracker::Listener {
   void on_request(const protocol::Message& message);
   bool track_request(const protocol::Message& message);
   bool track_sql(const protocol::Message& message);
+  bool dialect_may_be_stale() const;
   SqlReader& sql_reader(char type);
   void on_backend_message(const protocol::Message& message);
   void follow_client_wait();
@@ -68,7 +69,9 @@ class Observer final : private protocol::Tracker::Listener {
   protocol::StatementId waiting_statement_ = protocol::unknown_statement;
   bool replication_;
   bool client_is_slow_ = false;
-  bool starting_ = true;  // Until the first ReadyForQuery, which answers no request.
+  bool dialect_varies_ = false;     // This session has had, or may have asked for, a dialect other than the usual one.
+  bool sql_dialect_stale_ = false;  // When the SQL in sql_ began.
+  bool starting_ = true;            // Until the first ReadyForQuery, which answers no request.
   bool lost_ = false;
 };
 

@@ -84,6 +84,13 @@ TEST(Normalizer, DifferentStatementsStayApart) {
   }
 }
 
+TEST(Normalizer, AStrayQuoteShowsNothingOfWhatWasMeantAsData) {
+  for (const char* sql : {"SELECT 'O'Brien'", "PREPARE s AS SELECT $$a$$b$$ $$", "SELECT E'a'b E'\\", "SELECT \"a"}) {
+    EXPECT_EQ(text_of(sql), "(unterminated quote)") << sql;
+    EXPECT_EQ(id_of(sql), id_of("'")) << sql;
+  }
+}
+
 TEST(Normalizer, OnlyTheTextIsCapped) {
   std::string sql = "select a";
   while (sql.size() < 100 * Normalizer::max_text) sql += ", a";

@@ -86,6 +86,24 @@ TEST(Observer, LexesAsTheServerSaysItDoes) {
   EXPECT_EQ(watched.scrape().calls("select ?"), 1);
 }
 
+TEST(Observer, ShowsNoTextWhoseStringsItCannotBeSureOf) {
+  const std::string unsure = query("SELECT 'a\\' secret \\' b' -- '");
+  Watched watched;
+  // Pipelining alone is no reason for doubt.
+  watched.observer.from_client(query("SELECT a") + query("SELECT a LIKE b ESCAPE '\\'"), at(1));
+  watched.observer.from_client(query("SET standard_conforming_strings = off") + unsure + query("SELECT 'a'"), at(1));
+  for (int i = 0; i < 5; ++i) watched.observer.from_server(done(), at(2));
+  const test::Scrape scrape = watched.scrape();
+  EXPECT_EQ(scrape.calls("select a like b escape ?"), 1);
+  EXPECT_EQ(scrape.calls("other"), 1);
+  EXPECT_EQ(scrape.calls("select ?"), 1);
+
+  Observer early(watched.context, {}, "client", at(3));
+  early.from_client(query("SELECT 'a\\' secret \\' b'' c"), at(3));
+  early.from_server(message('Z', "I") + done(), at(4));
+  EXPECT_EQ(watched.scrape().calls("other"), 2);
+}
+
 TEST(Observer, StopsTimingAfterAMalformedRequest) {
   for (const std::string& request : {message('Q', "no end"), message('B', text("p")), message('?')}) {
     Watched watched;
