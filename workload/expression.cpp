@@ -81,16 +81,26 @@ Number extreme(bool least, Arguments values, Number (Value::*convert)() const) {
   return best;
 }
 
-Value draw(Op operation, Arguments arguments, Random& random) {
-  const std::int64_t low = arguments[0].to_integer();
-  const std::int64_t high = arguments[1].to_integer();
+[[noreturn]] void refuse_range(std::int64_t low, std::int64_t high) {
   if (low > high) throw Error(fmt::format("empty range given to random: {} to {}", low, high));
-  const std::uint64_t span = static_cast<std::uint64_t>(high) - static_cast<std::uint64_t>(low);
-  if (span >= std::numeric_limits<std::int64_t>::max())
-    throw Error("random range is too large: it must have fewer than 2^63 values");
-  if (operation == Op::random) return Value::integer(low + static_cast<std::int64_t>(random.up_to(span)));
+  throw Error("random range is too large: it must have fewer than 2^63 values");
+}
 
-  const auto size = static_cast<std::int64_t>(span) + 1;
+std::uint64_t span_of(std::int64_t low, std::int64_t high) {
+  const std::uint64_t span = static_cast<std::uint64_t>(high) - static_cast<std::uint64_t>(low);
+  if (low > high || span >= std::numeric_limits<std::int64_t>::max()) refuse_range(low, high);
+  return span;
+}
+
+Value uniform(const Value& low, const Value& high, Random& random) {
+  if (low.is_null() || high.is_null()) return {};
+  const std::int64_t first = low.to_integer();
+  return Value::integer(first + static_cast<std::int64_t>(random.up_to(span_of(first, high.to_integer()))));
+}
+
+Value skewed(Op operation, Arguments arguments, Random& random) {
+  const std::int64_t low = arguments[0].to_integer();
+  const auto size = static_cast<std::int64_t>(span_of(low, arguments[1].to_integer())) + 1;
   const double shape = arguments[2].to_real();
   const auto require = [shape](bool valid, const char* rule) {
     if (!valid || !std::isfinite(shape)) throw Error(fmt::format("{}, not {}", rule, shape));
@@ -163,7 +173,7 @@ Value apply(Op operation, Arguments x, Random& random) {
       if (x[1].to_integer() <= 0) throw Error("the size given to permute must be greater than zero");
       return from_bits(permute(to_bits(x[0]), to_bits(x[1]), to_bits(x[2])));
     default:
-      return draw(operation, x, random);
+      return skewed(operation, x, random);
   }
 }
 
@@ -171,45 +181,49 @@ Value apply(Op operation, Arguments x, Random& random) {
 
 Value Evaluator::evaluate(const Expression& expression, Variables& variables, Random& random,
                           const std::function<void(Value)>& on_debug) {
-  stack_.clear();
+  // No instruction pushes more than one value.
+  if (stack_.size() <= expression.size()) stack_.resize(expression.size() + 1);
+  Value* top = stack_.data();
   for (std::size_t at = 0; at < expression.size(); ++at) {
     const auto& [operation, operand, constant] = expression[at];
     switch (operation) {
       case Op::constant:
-        stack_.push_back(constant);
+        *++top = constant;
         break;
       case Op::variable:
-        stack_.push_back(variables.value(operand));
+        *++top = variables.value(operand);
         break;
       case Op::jump:
         at += operand;
         break;
       case Op::jump_unless:
-        if (!stack_.back().truth()) at += operand;
-        stack_.pop_back();
+        if (!top->truth()) at += operand;
+        --top;
         break;
       case Op::and_then:
       case Op::or_else:
-        if (stack_.back().is_null() || stack_.back().to_boolean() == (operation == Op::or_else)) {
+        if (top->is_null() || top->to_boolean() == (operation == Op::or_else)) {
           at += operand;
         } else {
-          stack_.pop_back();
+          --top;
         }
         break;
       case Op::require_boolean:
-        if (!stack_.back().is_null()) stack_.back().to_boolean();
+        if (!top->is_null()) top->to_boolean();
         break;
       case Op::debug:
-        on_debug(stack_.back());
+        on_debug(*top);
         break;
-      default: {
-        const Value result = apply(operation, Arguments(stack_).last(operand), random);
-        stack_.resize(stack_.size() - operand + 1);
-        stack_.back() = result;
-      }
+      case Op::random:
+        --top;
+        *top = uniform(top[0], top[1], random);
+        break;
+      default:
+        top = top + 1 - operand;
+        *top = apply(operation, {top, operand}, random);
     }
   }
-  return stack_.back();
+  return *top;
 }
 
 }  // namespace pgdyno::workload

@@ -71,7 +71,10 @@ std::optional<Interpreter::Status> Interpreter::run_meta(const Step& step, Sessi
       assign(command, evaluate(command));
       return std::nullopt;
     case Kind::sleep:
-      if (!waited_) wake_time_ = context_.now.get() + sleep_time(command);
+      if (!waited_) {
+        context_.now.invalidate();
+        wake_time_ = context_.now.get() + sleep_time(command);
+      }
       return context_.now.get() < wake_time_ ? std::optional(Status::sleep) : std::nullopt;
     case Kind::shell:
     case Kind::setshell:
@@ -117,22 +120,26 @@ std::optional<Interpreter::Status> Interpreter::start_pipeline(Session& session)
                 "Use -M extended or -M prepared; a connect script is always simple.");
   }
   if (!waited_) next_to_prepare_ = position_;
+  context_.now.invalidate();
   // A statement that cannot be prepared may be in a branch that is never taken; in a block, the failure is final.
   if (session.failure() != nullptr && session.in_block()) return Status::failed;
   session.clear_failure();
   const std::vector<Step>& steps = program_->steps;
-  while (++next_to_prepare_ < steps.size() && steps[next_to_prepare_].command.kind != Kind::endpipeline) {
+  while (!session.prepared(steps[position_]) && ++next_to_prepare_ < steps.size() &&
+         steps[next_to_prepare_].command.kind != Kind::endpipeline) {
     const Step& step = steps[next_to_prepare_];
     if (step.mode != QueryMode::prepared || session.prepared(step)) continue;
     session.prepare(step);
     return Status::replies;
   }
+  session.mark_prepared(steps[position_]);
   in_pipeline_ = true;
   return std::nullopt;
 }
 
 Value Interpreter::evaluate(const Command& command) {
-  context_.now.invalidate();
+  // The requests of a pipeline leave in one write, so they share the time of the first unless -r times each step.
+  if (!in_pipeline_ || context_.options.time_meta_commands) context_.now.invalidate();
   return context_.evaluator.evaluate(command.expression, variables_, random_, [this](Value value) {
     context_.log.plain(
         fmt::format("debug(script={},command={}): {}", program_->number.value_or(0), position_ + 1, value.describe()));

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "base/text.hpp"
 #include "protocol/normalizer.hpp"
 
@@ -59,6 +61,10 @@ const Program& Plan::add(const ScriptSource& source, QueryMode mode, std::option
     step.mode = mode;
     step.parameterized = step.command.sql.parameterized();
     step.prepared_name = fmt::format("P_{}", step.index);
+    const auto parameters =
+        static_cast<std::size_t>(std::ranges::count(step.command.sql.uses, false, &SqlText::Use::quoted));
+    step.of_prepared = {step.prepared_name, parameters};
+    step.of_unnamed = {"", parameters};
     step.statement = normalizer.normalize(step.parameterized).id;
     step.normalized = normalizer.text();
     step.has_histogram = number && histograms_++ < max_histograms;

@@ -3,6 +3,7 @@
 
 #include <deque>
 
+#include "protocol/execution.hpp"
 #include "protocol/statement.hpp"
 #include "workload/options.hpp"
 #include "workload/script.hpp"
@@ -19,6 +20,8 @@ struct Step {
   QueryMode mode = QueryMode::simple;
   std::string parameterized;
   std::string prepared_name;
+  protocol::Execution of_prepared;
+  protocol::Execution of_unnamed;
   protocol::StatementId statement = protocol::unknown_statement;
   std::string normalized;
   bool has_histogram = false;

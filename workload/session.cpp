@@ -44,12 +44,7 @@ void Session::send(const Step& step, bool in_pipeline) {
     return tracker_.query({id_of(step)}, now);
   }
   if (!prepared(step)) parse(step, now);
-  bind(step, now);
-  // Describe and Execute of the unnamed portal never vary.
-  request([](std::string& out) { out.append("D\0\0\0\6P\0", 7); });
-  tracker_.describe(now);
-  request([](std::string& out) { out.append("E\0\0\0\x09\0\0\0\0\0", 10); });
-  tracker_.execute(protocol::unnamed, now);
+  execute(step, now);
   if (!in_pipeline) sync();
 }
 
@@ -67,13 +62,18 @@ void Session::prepare(const Step& step) {
   sync();
 }
 
+void Session::mark_prepared(const Step& step) {
+  if (prepared_.empty()) prepared_.resize(context_.plan.steps().size());
+  prepared_[step.index] = true;
+}
+
 // A step that could not be prepared goes as the unnamed statement, so that its error appears where it is run.
 void Session::parse(const Step& step, Time now) {
   request([&step](std::string& out) { frontend::parse(out, "", step.parameterized); });
   tracker_.parse(protocol::unnamed, {id_of(step)}, now);
 }
 
-void Session::bind(const Step& step, Time now) {
+void Session::execute(const Step& step, Time now) {
   context_.parameters.clear();
   for (const SqlText::Use& use : step.command.sql.uses) {
     if (use.quoted) continue;
@@ -81,10 +81,13 @@ void Session::bind(const Step& step, Time now) {
       context_.tally.undefined.insert({step.index, use.variable});
   }
   const bool named = prepared(step);
-  request([&](std::string& out) {
-    frontend::bind(out, "", named ? std::string_view(step.prepared_name) : "", context_.parameters);
-  });
+  const std::size_t bind_size = (named ? step.of_prepared : step.of_unnamed).write(context_.out, context_.parameters);
+  context_.shard.count_message(protocol::Direction::frontend, 'B', bind_size);
+  context_.shard.count_message(protocol::Direction::frontend, 'D', protocol::Execution::describe_size);
+  context_.shard.count_message(protocol::Direction::frontend, 'E', protocol::Execution::execute_size);
   tracker_.bind(protocol::unnamed, named ? id_of(step) : protocol::unnamed, now);
+  tracker_.describe(now);
+  tracker_.execute(protocol::unnamed, now);
 }
 
 void Session::begin_script(bool measured) {
@@ -118,15 +121,15 @@ std::size_t Session::keep(char type) const {
 bool Session::on_message(const protocol::Message& message) {
   context_.shard.count_message(protocol::Direction::backend, message.type, message.wire_size());
   tracker_.reply(message, now_);
-  if (message.type != 'D') on_other_message(message);
+  const char type = message.type;
+  if (type == 'Z' || type == '1' || type == 'E' || type == 'N' || type == 'G') on_other_message(message);
   if (capture_.active()) capture_.on_message(message, variables_, context_);
   return true;
 }
 
 void Session::on_other_message(const protocol::Message& message) {
   if (message.type == '1' && preparing_ != nullptr) {
-    if (prepared_.empty()) prepared_.resize(context_.plan.steps().size());
-    prepared_[preparing_->index] = true;
+    mark_prepared(*preparing_);
   } else if (message.type == 'Z') {
     preparing_ = nullptr;
   } else if (message.type == 'E') {

@@ -27,6 +27,8 @@ class Session final : private protocol::Tracker::Listener {
   void sync();
   // Parse and Sync, in a round trip of their own.
   void prepare(const Step& step);
+  // Also for a \startpipeline, once its statements have been seen to.
+  void mark_prepared(const Step& step);
   bool prepared(const Step& step) const { return step.index < prepared_.size() && prepared_[step.index]; }
 
   // Throws Error if the client cannot go on.
@@ -53,7 +55,7 @@ class Session final : private protocol::Tracker::Listener {
   template <class Write>
   void request(Write write);
   void parse(const Step& step, Time now);
-  void bind(const Step& step, Time now);
+  void execute(const Step& step, Time now);
 
   std::size_t keep(char type) const;
   bool on_message(const protocol::Message& message);

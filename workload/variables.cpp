@@ -35,14 +35,10 @@ void Variables::set_text(VariableId id, std::string_view text) {
   slot.has_value = false;
 }
 
-std::optional<std::string_view> Variables::text(VariableId id) {
-  Slot& slot = slots_[id];
-  if (!slot.has_text) {
-    if (!slot.has_value) return std::nullopt;
-    slot.text.clear();
-    slot.value.append_to(slot.text);
-    slot.has_text = true;
-  }
+std::string_view Variables::format(Slot& slot) {
+  slot.text.clear();
+  slot.value.append_to(slot.text);
+  slot.has_text = true;
   return slot.text;
 }
 

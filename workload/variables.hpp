@@ -1,6 +1,8 @@
 // Script variables. Names become numbers when scripts are parsed, so a client's variables are a plain array.
 #pragma once
 
+#include <array>
+#include <charconv>
 #include <map>
 #include <vector>
 
@@ -47,17 +49,26 @@ class Variables {
   // Throws if the variable is undefined, or its text is no value.
   Value value(VariableId id) { return slots_[id].has_value ? slots_[id].value : parse(id); }
   // Valid until the variable is set again. Nothing if it is undefined.
-  std::optional<std::string_view> text(VariableId id);
+  std::optional<std::string_view> text(VariableId id) {
+    Slot& slot = slots_[id];
+    if (slot.has_text) return slot.text;
+    if (!slot.has_value) return std::nullopt;
+    if (slot.value.type() != Value::Type::integer) return format(slot);
+    const char* end = std::to_chars(slot.digits.begin(), slot.digits.end(), slot.value.to_integer()).ptr;
+    return std::string_view(slot.digits.data(), end);
+  }
   std::string_view required_text(VariableId id);
 
  private:
   struct Slot {
     Value value;
     std::string text;
+    std::array<char, 20> digits{};  // An integer's text, which is cheaper to write again than to keep in a string.
     bool has_value = false;
     bool has_text = false;
   };
 
+  static std::string_view format(Slot& slot);
   Value parse(VariableId id);
 
   const VariableNames* names_;

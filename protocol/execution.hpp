@@ -1,0 +1,48 @@
+// Bind, Describe and Execute of one statement through the unnamed portal, as libpq sends them. All but the parameters
+// is encoded once, since a generator writes these millions of times.
+#pragma once
+
+#include "protocol/frontend.hpp"
+
+namespace pgdyno::protocol {
+
+class Execution {
+ public:
+  static constexpr std::size_t describe_size = 7;
+  static constexpr std::size_t execute_size = 10;
+
+  Execution() = default;
+  Execution(std::string_view statement, std::size_t parameters) {
+    const std::vector<frontend::Parameter> nulls(parameters);
+    frontend::bind(head_, "", statement, nulls);
+    tail_ = head_.substr(head_.size() - result_formats_size);
+    head_.resize(head_.size() - result_formats_size - 4 * parameters);
+    frontend::describe(tail_, frontend::Target::portal, "");
+    frontend::execute(tail_, "");
+  }
+
+  // Appends the three messages, and returns the size of the Bind.
+  std::size_t write(std::string& out, std::span<const frontend::Parameter> parameters) const {
+    std::size_t bind_size = head_.size() + result_formats_size;
+    for (const frontend::Parameter& parameter : parameters) bind_size += 4 + parameter.value_or("").size();
+    const std::size_t start = out.size();
+    out.append(bind_size + describe_size + execute_size, '\0');
+    char* at = &out[start];
+    at += head_.copy(at, head_.size());
+    store_u32(&out[start + 1], bind_size - 1);
+    for (const frontend::Parameter& parameter : parameters) {
+      store_u32(at, parameter ? parameter->size() : 0xffffffff);
+      at += 4 + (parameter ? parameter->copy(at + 4, parameter->size()) : 0);
+    }
+    std::memcpy(at, tail_.data(), result_formats_size + describe_size + execute_size);
+    return bind_size;
+  }
+
+ private:
+  static constexpr std::size_t result_formats_size = 4;
+
+  std::string head_;
+  std::string tail_;
+};
+
+}  // namespace pgdyno::protocol
