@@ -68,6 +68,8 @@ Log::Log(std::string program, Style style, Level level) : state_(std::make_uniqu
 }
 
 Log::~Log() {
+  // On a terminal the last word belongs to the result.
+  if (state_->style == Style::terminal) return;
   for (const auto& [name, topic] : state_->topics) {
     if (topic.left_out > 0) write(topic.level, with_count(topic.latest, topic.left_out - 1));
   }

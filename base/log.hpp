@@ -32,7 +32,7 @@ class Log {
   void error(std::string_view message, std::string_view hint = {}) { write(Level::error, message, hint); }
 
   // For what a peer can cause at will: at most ten lines in ten seconds for each topic. The next line that passes says
-  // how many were left out. At exit, each topic's latest line passes.
+  // how many were left out. A text or JSON log ends with each topic's latest line that was held back.
   void limited(Level level, std::string_view topic, std::string_view message, std::string_view hint = {});
 
   // A line without any prefix, for output whose form other programs rely on.
