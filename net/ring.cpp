@@ -10,12 +10,14 @@ namespace {
 
 constexpr unsigned submission_entries = 256;
 constexpr unsigned completion_entries = 4096;
-constexpr unsigned min_buffers = 32;
+constexpr unsigned min_buffers = 64;
 constexpr unsigned max_buffers = 1024;
-constexpr unsigned buffer_size = 32 << 10U;
-// The list of buffers comes first, and takes the room of one.
-constexpr std::size_t memory_size = std::size_t{max_buffers + 1} * buffer_size;
-static_assert(max_buffers * sizeof(io_uring_buf) <= buffer_size);
+// Sooner or later every buffer gets a large read and stays resident, so they are small: the size of the server's
+// writes.
+constexpr unsigned buffer_size = 8 << 10U;
+// The list of buffers comes first.
+constexpr std::size_t list_size = max_buffers * sizeof(io_uring_buf);
+constexpr std::size_t memory_size = list_size + std::size_t{max_buffers} * buffer_size;
 
 void check(int result, const char* call) {
   if (result < 0) throw std::system_error(-result, std::generic_category(), call);
@@ -115,7 +117,7 @@ io_uring_sqe* Ring::entry() {
 }
 
 io_uring_buf_ring* Ring::buffer_ring() const { return reinterpret_cast<io_uring_buf_ring*>(memory_.get()); }
-char* Ring::buffer(unsigned id) const { return memory_.get() + std::size_t{id + 1} * buffer_size; }
+char* Ring::buffer(unsigned id) const { return memory_.get() + list_size + std::size_t{id} * buffer_size; }
 
 void Ring::provide(unsigned id) {
   io_uring_buf_ring_add(buffer_ring(), buffer(id), buffer_size, static_cast<unsigned short>(id), max_buffers - 1, 0);
