@@ -19,6 +19,14 @@ Refusal bad_packet(std::string message) {
   return {Event::refused_startup_packet, "08P01", std::move(message), "This port speaks PostgreSQL's protocol."};
 }
 
+// It replaces the server's own error, on which libpq's default sslmode would try again without TLS, and succeed. On
+// cannot_connect_now it does not.
+Refusal binding_refusal() {
+  return {Event::refused_tls, "57P03", "SCRAM channel binding failed: the proxy's certificate is not the server's",
+          "Give the proxy the server's certificate and key, use --tls-passthrough, or connect with "
+          "channel_binding=disable."};
+}
+
 }  // namespace
 
 Handshake::Handshake(Context& context, Descriptor socket, const net::Address& peer, std::function<void(Link)> on_done)
@@ -238,19 +246,12 @@ void Handshake::on_server_end(std::string_view reason) {
                    fmt::format("the server closed the connection during login{}{}", reason.empty() ? "" : ": ", reason),
                    "The server's log may say why."});
   }
-  if (gate_.failed_with_binding() && certificates_differ_) {
-    context_.shared.log.limited(Log::Level::warning, "binding",
-                                fmt::format("a SCRAM login from {} failed, and channel binding cannot succeed here: "
-                                            "the proxy's certificate is not the server's",
-                                            peer_.host()),
-                                "Give the proxy the server's certificate and key, use --tls-passthrough, or connect "
-                                "with channel_binding=disable.");
-  }
   link_.server.reset();
   finish();
 }
 
 void Handshake::after_gate(const LoginGate::Output& output, Bytes behind_login) {
+  if (gate_.failed_with_binding() && certificates_differ_) return refuse(binding_refusal());
   if (!output.to_server.empty()) link_.server->send(output.to_server);
   link_.client->send(output.to_client);
   if (const std::optional<Refusal>& refusal = gate_.refusal()) return refuse(*refusal);

@@ -177,6 +177,14 @@ TEST(ProxyScram, BindingFailsLoudlyWithAnotherCertificate) {
   }
 }
 
+TEST(ProxyScram, FailedBindingDoesNotSendAClientBackWithoutTls) {
+  ProxyProcess proxy(secure_upstream(), presenting(certificates().proxy));
+  const Output output = proxy.psql("user=scram_user sslmode=prefer");
+  EXPECT_EQ(output.status, 2) << output;
+  EXPECT_THAT(output.err, HasSubstr("channel_binding=disable"));
+  EXPECT_EQ(proxy.final_scrape().sum("pgdyno_messages_total", {{"type", "StartupMessage"}}), 1);
+}
+
 TEST(ProxyScram, WorksWithoutBindingAndDoesNotBlameItForAWrongPassword) {
   ProxyProcess proxy(secure_upstream(), presenting(certificates().proxy));
   EXPECT_EQ(scram(proxy, "disable").out, "scram_user\n");
