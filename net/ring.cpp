@@ -1,5 +1,6 @@
 #include "net/ring.hpp"
 
+#include <poll.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -59,6 +60,20 @@ void Ring::receive_repeatedly(int socket, std::uint64_t tag) {
   io_uring_prep_recv_multishot(request, socket, nullptr, 0, 0);
   request->flags |= IOSQE_BUFFER_SELECT;
   request->buf_group = 0;
+  request->user_data = tag;
+}
+
+void Ring::receive_once(int socket, std::uint64_t tag) {
+  io_uring_sqe* request = entry();
+  io_uring_prep_recv(request, socket, nullptr, buffer_size, 0);
+  request->flags |= IOSQE_BUFFER_SELECT;
+  request->buf_group = 0;
+  request->user_data = tag;
+}
+
+void Ring::await_hang_up(int socket, std::uint64_t tag) {
+  io_uring_sqe* request = entry();
+  io_uring_prep_poll_add(request, socket, POLLRDHUP);
   request->user_data = tag;
 }
 

@@ -23,6 +23,8 @@ class Ring {
 
   // These queue a request, whose completions carry `tag`. Tag 0 is taken.
   void receive_repeatedly(int socket, std::uint64_t tag);
+  void receive_once(int socket, std::uint64_t tag);
+  void await_hang_up(int socket, std::uint64_t tag);
   void send(int socket, Bytes bytes, std::uint64_t tag);
   void cancel(std::uint64_t tag);
   void submit();

@@ -27,14 +27,17 @@ class UringSocket final : public Socket {
   UringSocket(Shared& shared, Descriptor socket, Handler& handler)
       : Socket(handler), shared_(shared), socket_(std::move(socket)) {
     if (++shared_.sockets > shared_.to_flush.capacity()) shared_.to_flush.reserve(2 * shared_.sockets);
+    shared_.ring.await_hang_up(socket_.get(), tag() | hang_up_bit);
     schedule();
   }
 
   static void complete(const Ring::Completion& completion) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): the kernel hands back the tag that was made from this pointer.
-    auto* socket = reinterpret_cast<UringSocket*>(completion.tag & ~send_bit);
+    auto* socket = reinterpret_cast<UringSocket*>(completion.tag & ~(send_bit | hang_up_bit));
     if ((completion.tag & send_bit) != 0) {
       socket->on_sent(completion.result);
+    } else if ((completion.tag & hang_up_bit) != 0) {
+      socket->on_hang_up();
     } else {
       socket->on_received(completion);
     }
@@ -65,9 +68,11 @@ class UringSocket final : public Socket {
     const bool closed = handler() == nullptr;
     const bool wants_data = !closed && !paused_ && !ended_;
     if (wants_data && !receiving_) {
-      shared_.ring.receive_repeatedly(socket_.get(), tag());
+      repeating_ = !hung_up_;
+      repeating_ ? shared_.ring.receive_repeatedly(socket_.get(), tag())
+                 : shared_.ring.receive_once(socket_.get(), tag());
       receiving_ = true;
-    } else if (!wants_data && receiving_) {
+    } else if (receiving_ && (!wants_data || (hung_up_ && repeating_))) {
       shared_.ring.cancel(tag());
     }
     if (closed) return flush_closed();
@@ -79,6 +84,7 @@ class UringSocket final : public Socket {
 
  private:
   static constexpr std::uint64_t send_bit = 1;
+  static constexpr std::uint64_t hang_up_bit = 2;
 
   std::uint64_t tag() const { return reinterpret_cast<std::uintptr_t>(this); }
 
@@ -93,7 +99,8 @@ class UringSocket final : public Socket {
 
   void flush_closed() {
     if (sending_) shared_.ring.cancel(tag() | send_bit);
-    if (sending_ || receiving_) return;
+    if (!hung_up_) shared_.ring.cancel(tag() | hang_up_bit);
+    if (sending_ || receiving_ || !hung_up_) return;
     in_flight_.append(queued_);
     if (in_flight_.size() > written_) {
       ::send(socket_.get(), &in_flight_[written_], in_flight_.size() - written_, MSG_NOSIGNAL | MSG_DONTWAIT);
@@ -106,12 +113,18 @@ class UringSocket final : public Socket {
 
   static bool is_transient(int result) { return result == -ECANCELED || result == -EAGAIN || result == -EINTR; }
 
+  // A standing receive can miss an end that arrives together with the last bytes, and then waits for ever. So the end
+  // is watched for separately, and what is left is read one request at a time.
+  void on_hang_up() {
+    hung_up_ = true;
+    schedule();
+  }
+
   void on_received(const Ring::Completion& completion) {
     const int result = completion.result;
-    if (!completion.more()) {
-      receiving_ = false;
-      schedule();
-    }
+    receiving_ = completion.more();
+    // A cancel can miss a receive that is at work just then, so it is repeated for as long as bytes come.
+    if (!receiving_ || paused_ || hung_up_ || handler() == nullptr) schedule();
     if (result > 0) {
       if (handler() != nullptr) handler()->on_data(shared_.ring.received(completion), Clock::now());
     } else if (result == -ENOBUFS) {
@@ -144,6 +157,8 @@ class UringSocket final : public Socket {
   std::size_t written_ = 0;
   bool scheduled_ = false;
   bool receiving_ = false;
+  bool repeating_ = false;
+  bool hung_up_ = false;  // Or the watch for it was cancelled.
   bool sending_ = false;
   bool paused_ = false;
   bool ended_ = false;

@@ -4,8 +4,10 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <atomic>
 #include <list>
 #include <random>
+#include <thread>
 
 #include "net/listener.hpp"
 #include "net/tls_socket.hpp"
@@ -50,7 +52,13 @@ class Talker final : public net::Socket::Handler {
     next_.set(Time{});
   }
 
+  std::string describe() const {
+    return fmt::format("{} bytes to send, {} to write, {} to read; ended: {}, paused: {}", outgoing_.size(),
+                       socket->backlog(), incoming_.size(), ended_, paused_);
+  }
+
   net::SocketPtr socket;
+  std::string kind;
 
  private:
   static constexpr std::size_t max_backlog = 100000;
@@ -124,13 +132,15 @@ TEST(Socket, DeliversEverythingInOrderWhateverTheSizesAndPauses) {
     net::Loop loop(io());
     std::list<Talker> talkers;
     for (int connection = 0; connection < 24; ++connection) {
-      Pair pair = random() % 2 == 0 ? unix_pair() : tcp_pair();
+      const bool local = random() % 2 == 0;
+      Pair pair = local ? unix_pair() : tcp_pair();
       const bool tls = random() % 2 == 0;
       const std::array texts{some_text(), some_text()};
       for (const std::size_t side : {0, 1}) {
         const int buffer = 4096 << random() % 8;
         ::setsockopt(pair[side].get(), SOL_SOCKET, SO_SNDBUF, &buffer, sizeof buffer);
         Talker& talker = talkers.emplace_back(loop, random(), texts[side], texts[1 - side]);
+        talker.kind = fmt::format("{}{}", local ? "Unix" : "TCP", tls ? " with TLS" : "");
         talker.socket = loop.adopt(std::move(pair[side]), talker);
         if (!tls) {
           talker.on_secured();
@@ -143,7 +153,7 @@ TEST(Socket, DeliversEverythingInOrderWhateverTheSizesAndPauses) {
     }
     const auto done = [&talkers] { return std::ranges::none_of(talkers, [](const Talker& t) { return !!t.socket; }); };
     loop.run_for(60s, done);
-    ASSERT_TRUE(done());
+    for (const Talker& talker : talkers) ASSERT_FALSE(talker.socket) << talker.kind << ": " << talker.describe();
   }
 }
 
@@ -175,6 +185,33 @@ TEST(Socket, AFailedWriteDropsTheBacklogAndLeavesWhatArrivedToBeRead) {
   loop.run_for(60s, [&] { return witness.ends > 0; });
   EXPECT_EQ(witness.received, "last words");
   EXPECT_EQ(witness.ends, 1);
+}
+
+TEST(Socket, AnEndThatComesTogetherWithTheLastBytesIsSeen) {
+  for (const auto make : {unix_pair, tcp_pair}) {
+    for (const std::string_view how : {"shutdown", "close", "reset"}) {
+      net::Loop loop(io());
+      Pair pair = make();
+      Witness witness;
+      const net::SocketPtr socket = loop.adopt(std::move(pair[0]), witness);
+      loop.run_for(1ms, [] { return false; });
+      // From another thread, since each system call of this one lets the kernel finish a read.
+      std::atomic<bool> sent = false;
+      const std::jthread peer([&] {
+        write_all(pair[1].get(), "last words", "socket");
+        const linger abrupt{how == "reset" ? 1 : 0, 0};
+        ::setsockopt(pair[1].get(), SOL_SOCKET, SO_LINGER, &abrupt, sizeof abrupt);
+        if (how == "shutdown") ::shutdown(pair[1].get(), SHUT_WR);
+        if (how != "shutdown") pair[1] = Descriptor();
+        sent = true;
+      });
+      while (!sent) {
+      }
+      loop.run_for(10s, [&] { return witness.ends > 0; });
+      EXPECT_EQ(witness.received, "last words") << how;
+      EXPECT_EQ(witness.ends, 1) << how;
+    }
+  }
 }
 
 TEST(Socket, ClosingSendsWhatFitsAndWaitsForNobody) {
