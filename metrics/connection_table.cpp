@@ -34,8 +34,8 @@ ConnectionTable::Entry ConnectionTable::open(const ConnectionLabels& labels) {
   }
   entry->slot = &slots_[entry->number];
   entry->slot->recent.clear();
-  const auto [combination, added] = combinations_.insert(
-      {entry->number, {own.user.data(), own.database.data(), own.application.data(), own.client.data()}});
+  const auto [combination, added] =
+      combinations_.insert({entry->number, {own.user, own.database, own.application, own.client}});
   if (added && combinations_.size() > combinations_per_slot * max_slots_) {
     combinations_.erase(combination);
     own = {other_label, other_label, other_label, other_label};

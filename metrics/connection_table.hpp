@@ -83,7 +83,7 @@ class ConnectionTable {
   std::set<std::size_t> free_slots_;
   std::unordered_set<Entry> connections_;
   // Each label is capped, but their combinations with a slot are so many that they need a cap of their own.
-  std::set<std::pair<std::size_t, std::array<const char*, 4>>> combinations_;
+  std::set<std::pair<std::size_t, std::array<std::string_view, 4>>> combinations_;
 };
 
 // A label value from a client's bytes.

@@ -119,21 +119,22 @@ StatementEntry* StatementCache::find(std::string_view database, protocol::Statem
     clear();
     generation_ = generation;
   }
-  if (const auto found = map_->find({database.data(), id}); found != map_->end()) return found->second.get();
+  const auto found = map_->find({database.data(), id});
+  if (found != map_->end() && (found->second || !text)) return found->second.get();
   if (id == protocol::unknown_statement) return nullptr;
 
   if (complete_) {
     if (text) table_.note_turned_away();
     return nullptr;
   }
-  if (StatementTable::Entry entry = table_.find(database, id, text)) {
-    return map_->emplace(Key{database.data(), id}, std::move(entry)).first->second.get();
+  // A miss is kept too: a prepared statement that lost its place must not take the lock at every call.
+  if (StatementTable::Entry entry = table_.find(database, id, text); entry || !table_.full()) {
+    return map_->insert_or_assign(Key{database.data(), id}, std::move(entry)).first->second.get();
   }
-  if (!table_.full()) return nullptr;
   // A full table stays as it is until its generation changes, so one copy answers all later questions.
   for (StatementTable::Entry& entry : table_.entries()) {
     const Key key{entry->database.data(), entry->id};
-    map_->emplace(key, std::move(entry));
+    map_->insert_or_assign(key, std::move(entry));
   }
   complete_ = true;
   return find(database, id, text);

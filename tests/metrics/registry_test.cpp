@@ -136,6 +136,15 @@ TEST_F(RegistryTest, AnIdleStatementGivesUpItsPlaceAfterAnHourAndTheRunKeepsItsC
   EXPECT_EQ(kept, (decltype(kept){{"evicted", 2}, {"other", 61}, {"q3", 62}, {"q4", 1}}));
 }
 
+TEST_F(RegistryTest, APreparedStatementWithoutAPlaceGetsOneWhenItsTextPassesAgain) {
+  const auto recorder = connect();
+  for (int i = 0; i < 2; ++i) recorder->record(protocol::Call{1, 1ms});
+  call(*recorder, 1);
+  recorder->record(protocol::Call{1, 1ms});
+  EXPECT_EQ(scrape().calls("other"), 2);
+  EXPECT_EQ(scrape().calls("q1"), 2);
+}
+
 TEST_F(RegistryTest, NoStatementLeavesWhileNoneWantsItsPlace) {
   const auto recorder = connect();
   for (const protocol::StatementId id : {1, 2, 3}) call(*recorder, id);

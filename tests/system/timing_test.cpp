@@ -1,4 +1,5 @@
 // Each time and count lands on the right statement, through the real proxy to real PostgreSQL.
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 
 #include <thread>
@@ -58,8 +59,8 @@ class Timing : public testing::Test {
 
 TEST_F(Timing, PgbenchsSleepIsTimedUnderItsOwnStatementInEveryMode) {
   for (const std::string mode : {"simple", "extended", "prepared"}) {
-    const std::string script = scratch_file("\\set s 0.1\nSELECT 1 AS before_" + mode + ";\nSELECT pg_sleep(:s) AS " +
-                                            mode + "_;\nSELECT 2 AS after_" + mode + ";\n");
+    const std::string script = scratch_file(fmt::format(
+        "\\set s 0.1\nSELECT 1 AS before_{0};\nSELECT pg_sleep(:s) AS {0}_;\nSELECT 2 AS after_{0};\n", mode));
     Output output;
     const double took = seconds_of([&] {
       output = run({postgres_program("pgbench"), "-n", "-t", "3", "-M", mode, "-f", script, conninfo(proxy.port())});
