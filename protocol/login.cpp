@@ -59,7 +59,8 @@ Bytes Login::receive(Bytes in) {
     if (in[0] != 'R' && in[0] != 'E' && in[0] != 'v') throw violation("its first reply is not PostgreSQL's");
     // A postmaster that cannot fork answers in protocol 2: plain text, without a length.
     if (in[0] == 'E' && in.size() > 1 && in[1] != '\0') {
-      throw LoginError(Cause::other, printable(trim(Reader(in.substr(1)).string()), 500),
+      const std::string text = printable(trim(in.substr(1, in.find('\0') - 1)), 500);
+      throw LoginError(Cause::other, "the server refused the connection: " + text,
                        "Use fewer clients, or raise the server's limits on processes and memory.");
     }
   }

@@ -124,5 +124,14 @@ TEST_F(LoginMachine, AsksAnOldServerWhetherItIsAStandby) {
   EXPECT_THAT(log_in(standby, "target_session_attrs=primary"), HasSubstr("the server is a standby"));
 }
 
+TEST(PlainTextRefusal, IsShownEvenIfItsEndHasNotArrived) {
+  const protocol::ConnectionSettings settings;
+  protocol::ScramKeyCache keys;
+  for (const std::string& reply : {"Ecould not fork\n\0"s, "Ecould not fork"s}) {
+    protocol::Login login(settings, "", protocol::TargetSession::any, {}, keys);
+    EXPECT_THAT(error_of([&] { login.receive(reply); }), HasSubstr("refused the connection: could not fork"));
+  }
+}
+
 }  // namespace
 }  // namespace pgdyno::test
