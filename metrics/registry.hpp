@@ -61,9 +61,9 @@ struct alignas(64) Shard {
 
   Shard(Registry& owner, std::size_t position);
 
-  void count_message(protocol::Direction direction, char type, std::size_t size) {
+  void count_message(protocol::Direction direction, char type, std::size_t size, std::size_t messages = 1) {
     Traffic& cell = traffic[static_cast<std::size_t>(direction)][static_cast<unsigned char>(type)];
-    cell.messages.add();
+    cell.messages.add(messages);
     cell.bytes.add(size);
   }
   void time_reply(char request_type, Duration time) {

@@ -7,10 +7,19 @@
 
 namespace pgdyno::protocol {
 
+// Messages of one type, such as the rows of a result.
+struct Run {
+  char type = 0;
+  std::size_t messages = 0;
+  std::size_t bytes = 0;
+};
+
 // A sink has:
 //   bool on_message(const Message&)   false stops the framer after this message
 //   std::size_t keep(char type)       how much of a split message's body to collect; the rest is skipped
 //   void on_piece(char type, Bytes)   optional: sees the whole body of a split message as it streams by
+//   bool only_counts(char type)       optional: whole messages of this type that follow each other go to on_run()
+//   void on_run(const Run&)           in one call; those that are split still go to on_message()
 // A message that lies within one read is passed as a view, without a copy.
 class Framer {
  public:
@@ -24,6 +33,12 @@ class Framer {
       if (header_bytes_ == 0 && in.size() >= header_size) {
         const std::uint32_t length = load_u32(in.data() + 1);
         if (length >= 4 && length < in.size()) {
+          if constexpr (requires { sink.on_run(Run{}); }) {
+            if (sink.only_counts(in[0])) {
+              sink.on_run(take_run(in));
+              continue;
+            }
+          }
           const Message message{in[0], length - 4, {in.data() + header_size, length - 4}};
           in.remove_prefix(std::size_t{length} + 1);
           if (!sink.on_message(message)) break;
@@ -40,6 +55,18 @@ class Framer {
   bool between_messages() const { return header_bytes_ == 0; }
 
  private:
+  static Run take_run(Bytes& in) {
+    Run run{in[0]};
+    while (in.size() - run.bytes >= header_size && in[run.bytes] == run.type) {
+      const std::size_t size = std::size_t{load_u32(&in[run.bytes + 1])} + 1;
+      if (size < header_size || size > in.size() - run.bytes) break;
+      run.bytes += size;
+      ++run.messages;
+    }
+    in.remove_prefix(run.bytes);
+    return run;
+  }
+
   template <class Sink>
   bool feed_split(Bytes& in, Sink& sink) {
     if (header_bytes_ < header_size && !read_header(in)) return false;

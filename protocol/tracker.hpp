@@ -62,6 +62,11 @@ class Tracker {
       other_reply(message, now);
     }
   }
+  // For DataRow and CopyData, whose bodies do not matter.
+  void replies(char type, std::size_t count, Time now) {
+    reply({type}, now);
+    if (type == 'D') current_.data_rows += count - 1;
+  }
   void settle(Time now, bool mid_message = false);
 
   // The connection ended.

@@ -39,6 +39,10 @@ struct Observer::Requests {
     self.on_request(message);
     return !self.lost_;
   }
+  static bool only_counts(char type) { return type == 'd'; }
+  void on_run(const protocol::Run& run) const {
+    self.context_.shard.count_message(Direction::frontend, run.type, run.bytes, run.messages);
+  }
 
   Observer& self;
 };
@@ -49,12 +53,13 @@ struct Observer::Replies {
   }
   bool on_message(const Message& message) const {
     self.context_.shard.count_message(Direction::backend, message.type, message.wire_size());
-    if (message.type == 'D' && !self.replication_) [[likely]] {
-      self.tracker_.reply(message, self.now_);
-    } else {
-      self.on_backend_message(message);
-    }
+    self.on_backend_message(message);
     return !self.lost_;
+  }
+  static bool only_counts(char type) { return type == 'D' || type == 'd'; }
+  void on_run(const protocol::Run& run) const {
+    self.context_.shard.count_message(Direction::backend, run.type, run.bytes, run.messages);
+    if (!self.replication_) self.tracker_.replies(run.type, run.messages, self.now_);
   }
 
   Observer& self;

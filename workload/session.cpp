@@ -118,6 +118,11 @@ std::size_t Session::keep(char type) const {
   return capture_.active() ? RowCapture::max_row_size : protocol::Tracker::wanted_bytes(type);
 }
 
+void Session::on_run(const protocol::Run& run) {
+  context_.shard.count_message(protocol::Direction::backend, run.type, run.bytes, run.messages);
+  tracker_.replies(run.type, run.messages, now_);
+}
+
 bool Session::on_message(const protocol::Message& message) {
   context_.shard.count_message(protocol::Direction::backend, message.type, message.wire_size());
   tracker_.reply(message, now_);

@@ -58,6 +58,8 @@ class Session final : private protocol::Tracker::Listener {
   void execute(const Step& step, Time now);
 
   std::size_t keep(char type) const;
+  bool only_counts(char type) const { return (type == 'D' || type == 'd') && !capture_.active(); }
+  void on_run(const protocol::Run& run);
   bool on_message(const protocol::Message& message);
   void on_other_message(const protocol::Message& message);
 

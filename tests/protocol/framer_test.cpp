@@ -45,6 +45,41 @@ TEST(Framer, FindsTheSameMessagesHoweverTheStreamIsCut) {
   }
 }
 
+TEST(Framer, RunsAndSingleMessagesAddUpToTheStream) {
+  struct Counter {
+    static std::size_t keep(char /*type*/) { return 0; }
+    static bool only_counts(char type) { return type != 'c'; }
+    void on_run(const protocol::Run& run) {
+      types.append(run.messages, run.type);
+      bytes += run.bytes;
+    }
+    bool on_message(const protocol::Message& found) {
+      on_run({found.type, 1, found.wire_size()});
+      return true;
+    }
+
+    std::string types;
+    std::size_t bytes = 0;
+  };
+  std::mt19937 random(2);
+  for (int round = 0; round < 300; ++round) {
+    std::string types(100, 0);
+    std::string stream;
+    for (char& type : types) {
+      type = "aaaabc"[random() % 6];
+      stream += message(type, std::string(random() % 8, 'a'));
+    }
+    protocol::Framer framer;
+    Counter sink;
+    for (std::size_t at = 0, size = 0; at < stream.size(); at += size) {
+      size = 1 + random() % (1 + round);
+      framer.feed(Bytes(stream).substr(at, size), sink);
+    }
+    ASSERT_EQ(sink.types, types);
+    ASSERT_EQ(sink.bytes, stream.size());
+  }
+}
+
 TEST(Framer, BreaksOnAnImpossibleLength) {
   for (const std::uint32_t length : {0U, 3U, 0x7fffffffU, 0xffffffffU}) {
     std::string stream = message('a', "ok") + "bxxxxrest";
