@@ -72,6 +72,9 @@ class ConnectionTable {
   Entry open(const ConnectionLabels& labels);
   void close(const Entry& entry);
   Copy copy() const;
+  std::uint64_t labels_turned_away() const {
+    return users_.turned_away() + applications_.turned_away() + clients_.turned_away();
+  }
 
  private:
   std::size_t max_slots_;

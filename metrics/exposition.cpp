@@ -275,6 +275,7 @@ class Scrape {
     counter("pgdyno_logins_total", "Logins that succeeded.").add({}, total(Event::login));
     Family& limits = counter("pgdyno_limit_hits_total", "Times that something was not tracked, because of a limit.");
     for (const auto& [event, label] : limit_events) limits.add({{"limit", label}}, total(event));
+    limits.add({{"limit", "label_values"}}, registry_.labels_turned_away());
     if (registry_.source() != "proxy") return;
     counter("pgdyno_decode_errors_total", "Messages with an impossible length, type or body.")
         .add({}, total(Event::decode_error));

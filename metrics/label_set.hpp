@@ -20,13 +20,19 @@ class LabelSet {
     std::unique_lock lock(mutex_, std::defer_lock);
     if (!full_.load(std::memory_order_acquire)) lock.lock();
     if (const auto found = values_.find(value); found != values_.end()) return *found;
-    if (values_.size() >= capacity_) return other_label;
+    if (values_.size() >= capacity_) {
+      turned_away_.fetch_add(1, std::memory_order_relaxed);
+      return other_label;
+    }
     const std::string_view stored = *values_.emplace(value).first;
     full_.store(values_.size() == capacity_, std::memory_order_release);
     return stored;
   }
 
+  std::uint64_t turned_away() const { return turned_away_.load(std::memory_order_relaxed); }
+
  private:
+  std::atomic<std::uint64_t> turned_away_{0};
   std::size_t capacity_;
   std::mutex mutex_;
   std::set<std::string, std::less<>> values_;

@@ -97,6 +97,9 @@ class Registry {
   ConnectionTable& connections() { return connections_; }
   const ConnectionTable& connections() const { return connections_; }
   LabelSet& sqlstates() { return sqlstates_; }
+  std::uint64_t labels_turned_away() const {
+    return database_names_.turned_away() + sqlstates_.turned_away() + connections_.labels_turned_away();
+  }
 
   Database& database(std::string_view name);
   std::vector<const Database*> databases() const;

@@ -24,13 +24,10 @@ Connector::Connector(Loop& loop, Server& server, std::function<void(Connection)>
       on_failure_(std::move(on_failure)),
       order_(server.settings().hosts.size()),
       target_(server.settings().target),
-      deadline_(
-          loop,
-          [this] {
-            attempt_failed({Cause::unsuitable, "the login did not finish within connect_timeout",
-                            "Check that the host and port are PostgreSQL's, and that the server is not overloaded."});
-          }),
-      last_error_(Cause::other, "", "") {
+      deadline_(loop, [this] {
+        attempt_failed({Cause::unsuitable, "the login did not finish within connect_timeout",
+                        "Check that the host and port are PostgreSQL's, and that the server is not overloaded."});
+      }) {
   std::iota(order_.begin(), order_.end(), 0);
   if (server.settings().shuffle_hosts) std::ranges::shuffle(order_, std::random_device());
   dial(first_route(server_, order_[0]));

@@ -44,7 +44,8 @@ class Connector final : private Socket::Handler {
   std::optional<protocol::Login> login_;
   Timer deadline_;
   std::vector<std::string> failures_;
-  protocol::LoginError last_error_;
+  protocol::LoginError last_error_{protocol::LoginError::Cause::other, "",
+                                   ""};  // NOLINT(bugprone-throw-keyword-missing)
 };
 
 // Asks the server to cancel what a connection is running. `on_done` runs when the server has closed the request's own

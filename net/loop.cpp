@@ -230,10 +230,10 @@ Signals::Signals(Loop& loop, std::initializer_list<int> numbers, std::function<v
 }
 
 Signals::~Signals() {
-  error_code ignored;
+  error_code error;
   const auto state = Hold<State>::abandon(state_);
-  state->signals.clear(ignored);
-  state->signals.cancel(ignored);
+  error = state->signals.clear(error);
+  error = state->signals.cancel(error);
 }
 
 void block_signals_in_this_thread() {

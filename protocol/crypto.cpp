@@ -39,12 +39,13 @@ std::string sha256(Bytes data) { return digest(data, EVP_sha256(), "SHA-256"); }
 
 std::string hmac_sha256(Bytes key, Bytes data) {
   std::string result(sha256_size, '\0');
-  check(HMAC(EVP_sha256(), key.data(), length_of(key), in(data), data.size(), out(result), nullptr) != nullptr, "HMAC");
+  check(HMAC(EVP_sha256(), in(key), length_of(key), in(data), data.size(), out(result), nullptr) != nullptr, "HMAC");
   return result;
 }
 
 std::string pbkdf2_sha256(Bytes password, Bytes salt, int iterations) {
   std::string result(sha256_size, '\0');
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the length follows.
   check(PKCS5_PBKDF2_HMAC(password.data(), length_of(password), in(salt), length_of(salt), iterations, EVP_sha256(),
                           length_of(result), out(result)) == 1,
         "PBKDF2");

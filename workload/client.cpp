@@ -44,6 +44,9 @@ Action Client::next() {
 }
 
 std::optional<Action> Client::step() {
+  // The server has announced the connection's end. Whatever was sent now would needlessly be in doubt.
+  const bool may_send = phase_ == Phase::scheduled || phase_ == Phase::rolling_back;
+  if (may_send && session_ && session_->ending()) return Action::wait;
   switch (phase_) {
     case Phase::offline:
     case Phase::connecting:

@@ -55,6 +55,7 @@ std::optional<Interpreter::Status> Interpreter::run_sql(const Step& step, Sessio
   }
   if (session.failure() != nullptr) return Status::failed;
   if (std::exchange(sent_, false)) return std::nullopt;
+  if (session.ending()) return Status::replies;
   if (step.mode == QueryMode::prepared && !session.prepared(step)) {
     session.prepare(step);
   } else {

@@ -140,8 +140,9 @@ void Session::on_other_message(const protocol::Message& message) {
   } else if (message.type == 'E') {
     const protocol::Diagnostic error(message.body);
     capture_.cancel();
+    // A FATAL error is no statement's failure: the connection's end follows, though not at once.
     if (error.fatal()) farewell_ = error.describe();
-    if (failure_.state) return;
+    if (error.fatal() || failure_.state) return;
     failure_.state = error.state;
     failure_.body.assign(message.body);
     failure_.step = nullptr;

@@ -40,6 +40,7 @@ class Session final : private protocol::Tracker::Listener {
   bool in_doubt() const { return busy() && may_commit_; }
   const Failure* failure() const { return failure_.state ? &failure_ : nullptr; }
   void clear_failure() { failure_.state = {}; }
+  bool ending() const { return !farewell_.empty(); }
   // What the server gave as its reason for ending the connection.
   const std::string& farewell() const { return farewell_; }
 

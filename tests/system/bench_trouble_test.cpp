@@ -200,6 +200,25 @@ TEST_F(Restart, UnderARateLimitCatchesUpOrSkips) {
   EXPECT_EQ(skipping.status, 0);
 }
 
+TEST(Outage, AnnouncedWhileIdleFailsNoTransaction) {
+  std::atomic<int> connections = 0;
+  const MockServer server([&connections](Peer& peer) {
+    read_startup(peer);
+    accept_login(peer);
+    if (++connections != 2) return answer_queries(peer);
+    peer.next();
+    std::string replies = message('I') + message('Z', "I");
+    protocol::backend::error_response(replies, "FATAL", "57P01", "terminating connection");
+    peer.send(replies);
+    EXPECT_FALSE(peer.readable_within(200ms));
+  });
+  const BenchRun run = run_script("work", {"-t5", "--reconnect"}, conninfo(server.port()));
+  EXPECT_EQ(run.status, 0) << run;
+  EXPECT_EQ(run.summary().at("in_doubt"), 0);
+  EXPECT_EQ(run.summary().at("transactions"), 5);
+  EXPECT_THAT(run.err, HasSubstr("FATAL:  terminating connection"));
+}
+
 TEST(Outage, ThatOutlastsTheRunIsReportedAndFailsIt) {
   std::atomic<int> connections = 0;
   const MockServer server([&connections](Peer& peer) {
