@@ -26,6 +26,11 @@ void Timeline::sample(Duration elapsed, const Totals& totals) {
 std::vector<Interval> Timeline::finish(Duration elapsed, const Totals& totals) {
   const bool remainder = elapsed - previous_elapsed_ < 500ms || samples_per_interval_ > 1;
   add(elapsed, totals, remainder && !intervals_.empty());
+  // A run that was cut short can have been sampled after its last transaction.
+  while (intervals_.size() > 1 && intervals_.back().length <= 0s) {
+    append(intervals_[intervals_.size() - 2], intervals_.back());
+    intervals_.pop_back();
+  }
   return std::move(intervals_);
 }
 

@@ -323,6 +323,7 @@ void Client::on_disconnected() {
 void Client::abort(const Error& error) {
   error_ = std::make_unique<Error>(error);
   ++context_.tally.aborted_clients;
+  last_end_ = context_.now.get();
   phase_ = Phase::aborted;
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/text.hpp"
 #include "metrics/result_file.hpp"
 #include "metrics/timeline.hpp"
 #include "workload/crew.hpp"
@@ -30,6 +31,12 @@ void claim_descriptors(const Options& options, std::size_t workers) {
   throw Error(
       fmt::format("{} clients need {} open files, but the limit is {}", connections, needed, limit),
       fmt::format("Raise the hard limit with ulimit -n {}, which may need root, or use fewer clients.", needed));
+}
+
+std::string describe_hosts(const protocol::ConnectionSettings& settings) {
+  std::vector<std::string> hosts(settings.hosts.size());
+  std::ranges::transform(settings.hosts, hosts.begin(), &protocol::Host::describe);
+  return join(hosts, ",");
 }
 
 void describe_run(const Options& options, const Target& target, metrics::Settings& settings) {
@@ -79,7 +86,7 @@ class Generator::Run {
     result.settings = target.settings;
     result.settings.insert({{"run/io", std::string(net::io_name(io_))},
                             {"run/worker_threads", static_cast<std::int64_t>(crews_.size())},
-                            {"connection/host", server.settings().hosts[0].describe()},
+                            {"connection/host", describe_hosts(server.settings())},
                             {"connection/user", server.settings().user},
                             {"connection/database", server.settings().database}});
     describe_run(options, target, result.settings);

@@ -74,6 +74,7 @@ void inspect(net::BlockingClient& client, Log& log, metrics::Settings& settings)
   const protocol::SessionFacts& facts = client.facts();
   if (!facts.parameter("server_version").empty())
     settings["server/version"] = std::string(facts.parameter("server_version"));
+  settings["connection/address"] = client.route().address.value_or(net::Address()).describe();
   settings["connection/protocol"] = facts.version == protocol::version_3_0 ? "3.0" : "3.2";
   settings["connection/authentication"] = facts.method;
   settings["connection/channel_binding"] = facts.channel_bound;

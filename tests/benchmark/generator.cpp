@@ -47,6 +47,8 @@ class GeneratorBenchmark {
     for (const int clients : {1, 64, 1000, 10000}) {
       table.row(fmt::format("{} client{}", clients, clients > 1 ? "s" : ""),
                 [&](std::size_t contender) -> std::optional<double> {
+                  // pgbench's -T includes connecting, which can take all of it.
+                  if (contender == pgbench && clients > 1000) return std::nullopt;
                   if (contender != floor)
                     return cpu_per_transaction(tool(contender) + load(select_script, clients) + Words{conninfo(port_)});
                   // The floor has room for about 8000 clients.

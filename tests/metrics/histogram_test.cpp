@@ -103,6 +103,15 @@ TEST(RecentHistogram, ForgetsWithinAMinute) {
   EXPECT_NEAR(slowest(start + 120s), 0.001, 0.000063);
 }
 
+TEST(Timeline, EndsWithTheRunEvenIfItWasSampledLater) {
+  Timeline timeline;
+  const Totals totals{.failed = 7};
+  for (int second = 1; second <= 4; ++second) timeline.sample(second * 1s, totals);
+  const std::vector<Interval> intervals = timeline.finish(1200ms, totals);
+  ASSERT_EQ(intervals.size(), 2);
+  EXPECT_EQ(intervals[1].length, 200ms);
+}
+
 TEST(Timeline, ARunOfAnyLengthStaysSmallAndLosesNothing) {
   for (const int seconds : {0, 1, 3600, 3601, 15001}) {
     Timeline timeline;

@@ -103,6 +103,7 @@ TEST_F(RegistryTest, EveryLabelThatAClientChoosesIsCappedOverTime) {
   EXPECT_EQ(scrape().sum(calls), 10);
   EXPECT_EQ(scrape().sum("pgdyno_statement_errors_total"), 10);
   EXPECT_EQ(scrape().sum("pgdyno_limit_hits_total", {{"limit", "statement_series"}}), 7);
+  EXPECT_EQ(scrape().sum("pgdyno_limit_hits_total", {{"limit", "label_values"}}), 5 * 8);
 }
 
 TEST(ConnectionTable, CombinationsOfLabelsAreCappedToo) {
