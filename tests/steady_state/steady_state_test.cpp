@@ -112,7 +112,7 @@ TEST(SteadyState, TheCountersSeeAnAllocationAndALock) {
   std::thread([] {
     std::mutex mutex;
     const std::lock_guard lock(mutex);
-    const std::string text(1000, 'x');
+    EXPECT_EQ(std::string(1000, 'x').back(), 'x');
   }).join();
   counting = false;
   EXPECT_GT(allocations.exchange(0), 0);
