@@ -44,8 +44,8 @@ struct Log::State {
 
   std::string program;
   Style style = Style::terminal;
-  std::shared_ptr<spdlog::details::thread_pool> writer;
   std::shared_ptr<spdlog::logger> logger;
+  std::shared_ptr<spdlog::details::thread_pool> writer;  // Ends first, so that it never outlives the logger.
   std::mutex mutex;
   std::map<std::string, Topic, std::less<>> topics;
 };

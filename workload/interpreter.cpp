@@ -126,9 +126,9 @@ std::optional<Interpreter::Status> Interpreter::start_pipeline(Session& session)
   if (session.failure() != nullptr && session.in_block()) return Status::failed;
   session.clear_failure();
   const std::vector<Step>& steps = program_->steps;
-  while (!session.prepared(steps[position_]) && ++next_to_prepare_ < steps.size() &&
-         steps[next_to_prepare_].command.kind != Kind::endpipeline) {
-    const Step& step = steps[next_to_prepare_];
+  while (!session.prepared(steps[position_]) && next_to_prepare_ < steps.size()) {
+    const Step& step = steps[next_to_prepare_++];
+    if (step.command.kind == Kind::endpipeline) break;
     if (step.mode != QueryMode::prepared || session.prepared(step)) continue;
     session.prepare(step);
     return Status::replies;

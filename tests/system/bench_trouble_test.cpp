@@ -141,7 +141,7 @@ TEST(FullDisk, IsAnErrorForEveryOutput) {
     EXPECT_EQ(log.status, 2) << log;
     EXPECT_THAT(log.err, HasSubstr("File too large"));
   }
-  const Output result = RunningBench(options + Words{"--json", "/dev/full"}).wait();
+  const BenchRun result = RunningBench(options + Words{"--json", "/dev/full"}).wait();
   EXPECT_EQ(result.status, 2);
   EXPECT_THAT(result.err, HasSubstr("No space left on device"));
   EXPECT_THAT(result.out, HasSubstr("5000/5000"));

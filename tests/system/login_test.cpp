@@ -174,11 +174,15 @@ TEST(Login, TriesHostsInTurnUntilOneSuits) {
         fmt::format("host=127.0.0.1,127.0.0.1,127.0.0.1 port={},{} target_session_attrs={}", dead, ports, target),
         "SHOW port");
   };
-  for (const char* target : {"any", "read-only", "standby", "prefer-standby"})
-    EXPECT_EQ(chosen(standby + "," + primary, target), standby);
-  for (const char* target : {"read-write", "primary"}) EXPECT_EQ(chosen(standby + "," + primary, target), primary);
-  for (const char* target : {"read-only", "standby", "prefer-standby"})
-    EXPECT_EQ(chosen(primary + "," + standby, target), standby);
+  const std::string standby_first = standby + "," + primary;
+  const std::string primary_first = primary + "," + standby;
+  for (const char* target : {"any", "read-only", "standby", "prefer-standby"}) {
+    EXPECT_EQ(chosen(standby_first, target), standby);
+  }
+  for (const char* target : {"read-write", "primary"}) EXPECT_EQ(chosen(standby_first, target), primary);
+  for (const char* target : {"read-only", "standby", "prefer-standby"}) {
+    EXPECT_EQ(chosen(primary_first, target), standby);
+  }
   EXPECT_EQ(chosen(primary + "," + dead, "prefer-standby"), primary);
   EXPECT_THAT(chosen(primary + "," + dead, "standby"),
               AllOf(HasSubstr(dead + ": Connection refused"), HasSubstr(primary + ": the server is not a standby")));

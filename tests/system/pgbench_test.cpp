@@ -250,6 +250,7 @@ TEST_F(Pgbench, RandomExpressionsGiveTheSameValuesAndErrors) {
 }
 
 TEST_F(Pgbench, MetaCommandsBehaveTheSame) {
+  // NOLINTBEGIN(bugprone-suspicious-missing-comma): the longer scripts take several lines.
   const Words scripts{
       "SELECT 1 AS a, 't' AS b, 2.5 AS c, 'of' AS d \\gset\n\\set x debug(:a + :c)\n\\set x debug(:b or :d)\nSELECT 3 "
       "AS a;\n\\GSET p_\n\\set x debug(:p_a)",
@@ -262,6 +263,7 @@ TEST_F(Pgbench, MetaCommandsBehaveTheSame) {
       "\\set a 1.0e20 / 3\n\\set b 1 < 2\nSELECT :a::float8::text AS c, :b::bool AS d \\gset\n\\set x debug(:c)\n\\set "
       "x debug(:d)",
   };
+  // NOLINTEND(bugprone-suspicious-missing-comma)
   for (const std::string& mode : modes) {
     for (const std::string& script : scripts) EXPECT_EQ(same_script(script, {"-M", mode, "-t8", "-r"}), 0) << script;
   }
