@@ -13,6 +13,7 @@ namespace pgdyno::cli {
 inline constexpr int exit_done = 0;
 inline constexpr int exit_could_not_start = 1;
 inline constexpr int exit_failed = 2;
+inline constexpr int exit_threshold_missed = 3;
 
 // Thrown once an option such as --help has done all that was asked.
 struct Finished {};
@@ -37,6 +38,11 @@ struct Invocation {
 
 int run_bench(Invocation& invocation);
 int run_proxy(Invocation& invocation);
+int run_study(Invocation& invocation);
+int run_replay(Invocation& invocation);
+int run_report(Invocation& invocation);
+int run_merge(Invocation& invocation);
+int run_top(Invocation& invocation);
 int run_demo(Invocation& invocation);
 
 }  // namespace pgdyno::cli

@@ -12,32 +12,55 @@
 namespace pgdyno::cli {
 namespace {
 
-constexpr std::string_view usage = R"(pgdyno measures PostgreSQL.
+struct Command {
+  std::string_view name;
+  int (*run)(Invocation&);
+  std::string_view help;
+};
 
-Usage: pgdyno COMMAND [OPTION]...
+constexpr std::array commands{
+    Command{"bench", run_bench, "generate load, with pgbench's options and scripts"},
+    Command{"proxy", run_proxy, "relay connections to a server, and time every statement"},
+#ifdef HAS_study
+    Command{"study", run_study, "sweep over clients and compare servers, with a verdict"},
+#endif
+#ifdef HAS_replay
+    Command{"replay", run_replay, "play the proxy's capture against a server"},
+#endif
+#ifdef HAS_report
+    Command{"report", run_report, "show a result, a study or a capture as text, Markdown, CSV or HTML"},
+#endif
+#ifdef HAS_merge
+    Command{"merge", run_merge, "add up the results of the shards of one run"},
+#endif
+#ifdef HAS_top
+    Command{"top", run_top, "watch a running proxy or generator in the terminal"},
+#endif
+    Command{"demo", run_demo, "show generator and proxy at work, with a throwaway PostgreSQL and Prometheus"},
+};
 
-Commands:
-  bench   generate load, with pgbench's options and scripts
-  proxy   relay connections to a server, and time every statement
-  demo    show both at work, with a throwaway PostgreSQL and Prometheus
-
-pgdyno COMMAND --help lists a command's options; pgdyno --version gives the version.
-)";
+std::string usage() {
+  std::string text = "pgdyno measures PostgreSQL.\n\nUsage: pgdyno COMMAND [OPTION]...\n\nCommands:\n";
+  for (const Command& command : commands) text += fmt::format("  {:8}{}\n", command.name, command.help);
+  return text + "\npgdyno COMMAND --help lists a command's options; pgdyno --version gives the version.\n";
+}
 
 int dispatch(Invocation& invocation) {
   if (invocation.program == "pgbench") return run_bench(invocation);
   if (invocation.arguments.empty()) throw Error("no command was given", "pgdyno --help lists them.");
   const std::string command = invocation.arguments[0];
   invocation.arguments.erase(invocation.arguments.begin());
-  if (command == "bench") return run_bench(invocation);
-  if (command == "proxy") return run_proxy(invocation);
-  if (command == "demo") return run_demo(invocation);
+  std::vector<std::string_view> names;
+  for (const Command& known : commands) {
+    if (command == known.name) return known.run(invocation);
+    names.push_back(known.name);
+  }
   if (is_one_of(command, {"--help", "-h", "-?", "help"})) {
-    Invocation::print(usage);
+    Invocation::print(usage());
   } else if (is_one_of(command, {"--version", "-V"})) {
     Invocation::print(fmt::format("pgdyno {}\n", version()));
   } else {
-    const std::string_view suggestion = closest(command, std::array<std::string_view, 3>{"bench", "proxy", "demo"});
+    const std::string_view suggestion = closest(command, names);
     throw Error(fmt::format("unknown command \"{}\"", printable(command, 60)),
                 suggestion.empty() ? "pgdyno --help lists the commands." : fmt::format("Did you mean {}?", suggestion));
   }

@@ -42,6 +42,8 @@ need_build_tools() {
   need libxxhash-dev has_header xxhash.h
   need nlohmann-json3-dev has_header nlohmann/json_fwd.hpp
   need libtomlplusplus-dev has_header toml++/toml.h
+  need libzstd-dev has_header zstd.h
+  need libjs-chart.js test -f /usr/share/javascript/chart.js/chart.min.js
 }
 
 need_servers() {

@@ -19,10 +19,17 @@ endfunction()
 # The tests find their samples through this link, so that no path is compiled in.
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/test-sources SYMBOLIC)
 
-pgdyno_test_program(unit_tests base/*.cpp protocol/*.cpp metrics/*.cpp workload/*.cpp proxy/*.cpp cli/*.cpp)
+pgdyno_test_program(unit_tests base/*.cpp protocol/*.cpp metrics/*.cpp workload/*.cpp proxy/*.cpp capture/*.cpp
+                    study/*.cpp)
 add_test(NAME unit COMMAND unit_tests)
 
 pgdyno_test_program(system_tests net/*.cpp system/*.cpp)
+# What does not depend on the socket back end runs once.
+file(GLOB tool_sources CONFIGURE_DEPENDS tools/*.cpp)
+if(tool_sources)
+  pgdyno_test_program(tool_tests tools/*.cpp)
+  add_test(NAME tools COMMAND tool_tests)
+endif()
 # It replaces malloc, as the sanitizers do.
 if(NOT PGDYNO_SANITIZE)
   pgdyno_test_program(steady_state_tests steady_state/*.cpp)
