@@ -92,6 +92,7 @@ class Scrape {
     add_connections();
     add_messages();
     add_events();
+    for (const ExtraFamily& extra : registry.extra_families().collect()) add_extra(extra);
   }
 
   std::vector<MetricFamily> take() {
@@ -283,6 +284,22 @@ class Scrape {
         .add({}, total(Event::lost_track));
     Family& refusals = counter("pgdyno_refused_connections_total", "Connections that the proxy itself refused.");
     for (const auto& [event, label] : refusal_events) refusals.add({{"reason", label}}, total(event));
+  }
+
+  void add_extra(const ExtraFamily& extra) {
+    const bool counts = extra.type == ExtraFamily::Type::counter;
+    std::map<ExtraFamily::Labels, double> values;
+    for (auto [labels, value] : extra.series) {
+      for (auto& label : labels) label.second = clean_label(label.second);
+      double& merged = values[labels];
+      merged = counts ? merged + value : value;
+    }
+    Family& added = family(counts ? MetricType::Counter : MetricType::Gauge, extra.name.c_str(), extra.help.c_str());
+    for (const auto& [labels, value] : values) {
+      Labels views;
+      for (const auto& [name, text] : labels) views.emplace_back(name.c_str(), text);
+      added.add(views, value);
+    }
   }
 
   const Registry& registry_;

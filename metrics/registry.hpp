@@ -2,6 +2,7 @@
 #pragma once
 
 #include "metrics/connection_table.hpp"
+#include "metrics/extra_families.hpp"
 #include "metrics/statement_table.hpp"
 #include "protocol/wire.hpp"
 
@@ -86,7 +87,7 @@ struct alignas(64) Shard {
 
 class Registry {
  public:
-  // `source` is "bench" or "proxy".
+  // `source` is the value of the label of that name, such as "bench" or "proxy".
   Registry(std::string source, std::size_t shards, const SeriesLimits& limits = {});
 
   const std::string& source() const { return source_; }
@@ -96,6 +97,8 @@ class Registry {
   const StatementTable& statements() const { return statements_; }
   ConnectionTable& connections() { return connections_; }
   const ConnectionTable& connections() const { return connections_; }
+  ExtraFamilies& extra_families() { return extra_families_; }
+  const ExtraFamilies& extra_families() const { return extra_families_; }
   LabelSet& sqlstates() { return sqlstates_; }
   std::uint64_t labels_turned_away() const {
     return database_names_.turned_away() + sqlstates_.turned_away() + connections_.labels_turned_away();
@@ -119,6 +122,7 @@ class Registry {
   StatementTable statements_;
   ConnectionTable connections_;
   std::deque<Shard> shards_;
+  ExtraFamilies extra_families_;
 };
 
 }  // namespace pgdyno::metrics

@@ -38,6 +38,12 @@ StatementResult& StatementResult::operator+=(const StatementResult& other) {
   client_wait_s += other.client_wait_s;
   calls_without_rows += other.calls_without_rows;
   for (const auto& [sqlstate, count] : other.errors) errors[sqlstate] += count;
+  if (other.captured) {
+    if (!captured) captured.emplace();
+    captured->latency += other.captured->latency;
+    captured->rows += other.captured->rows;
+    for (const auto& [sqlstate, count] : other.captured->errors) captured->errors[sqlstate] += count;
+  }
   return *this;
 }
 

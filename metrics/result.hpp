@@ -1,6 +1,7 @@
 // What a run measured. Every output, on the terminal or in a file, is made from this.
 #pragma once
 
+#include <array>
 #include <map>
 #include <optional>
 #include <string>
@@ -33,6 +34,13 @@ struct Totals {
   double lag_sum_ns = 0;
 };
 
+// What a statement did in the capture that was replayed.
+struct CapturedStatement {
+  Distribution latency;
+  std::uint64_t rows = 0;
+  std::map<std::string, std::uint64_t> errors;  // By SQLSTATE.
+};
+
 struct StatementResult {
   // Adds the counts and keeps the names.
   StatementResult& operator+=(const StatementResult& other);
@@ -50,6 +58,9 @@ struct StatementResult {
   std::optional<std::size_t> script;
   std::size_t line = 0;
   std::uint64_t calls_without_rows = 0;
+
+  // Replay's alone. A statement whose calls were all lost has only this side.
+  std::optional<CapturedStatement> captured;
 };
 
 struct ConnectionResult {
@@ -117,6 +128,45 @@ struct LoadResult {
   bool interrupted = false;
 };
 
+// What only a replay knows. Its transactions count as at the proxy.
+struct ReplayResult {
+  double speed = 1;  // 0 for "max".
+  bool interrupted = false;
+  Duration captured_duration{};
+  Totals captured;
+
+  // How long after its time each request was sent. Empty at "max", where no request has a time.
+  Distribution lag;
+  Duration behind_at_end{};
+  // The waits of requests for what came before them on other connections, and how many of them were given up.
+  Distribution order_waits;
+  std::uint64_t abandoned_waits = 0;
+  Distribution connect_time;
+
+  std::uint64_t connections = 0;
+  std::uint64_t peak_connections = 0;
+  std::uint64_t captured_peak_connections = 0;
+  std::uint64_t failed_connections = 0;   // Could not log in, or ended before they did in the capture.
+  std::uint64_t lost_statements = 0;      // The captured calls that those never finished.
+  std::uint64_t skipped_connections = 0;  // Replication, and TLS that the proxy passed through.
+};
+
+// The members of a ReplayResult under their names in the file.
+inline constexpr auto replay_counts = std::to_array<std::pair<const char*, std::uint64_t ReplayResult::*>>({
+    {"connections", &ReplayResult::connections},
+    {"peak_connections", &ReplayResult::peak_connections},
+    {"captured_peak_connections", &ReplayResult::captured_peak_connections},
+    {"failed_connections", &ReplayResult::failed_connections},
+    {"lost_statements", &ReplayResult::lost_statements},
+    {"skipped_connections", &ReplayResult::skipped_connections},
+    {"abandoned_waits", &ReplayResult::abandoned_waits},
+});
+inline constexpr auto replay_times = std::to_array<std::pair<const char*, Distribution ReplayResult::*>>({
+    {"lag", &ReplayResult::lag},
+    {"order_wait", &ReplayResult::order_waits},
+    {"connect_time", &ReplayResult::connect_time},
+});
+
 struct Warning {
   std::string code;
   std::string message;  // With the evidence.
@@ -141,6 +191,8 @@ struct Result {
   std::vector<Interval> timeline;
   std::optional<LoadResult> load;
   Settings settings;
+  std::optional<ReplayResult> replay;
+  std::string version;  // Of the pgdyno that measured it, if it was read from a file.
 };
 
 }  // namespace pgdyno::metrics

@@ -79,6 +79,13 @@ Json describe(const StatementResult& statement, const Result& /*result*/) {
     json["client_wait_s"] = statement.client_wait_s;
   }
   json["histogram"] = histogram(statement.latency);
+  if (const std::optional<CapturedStatement>& captured = statement.captured) {
+    json["captured"] = {{"calls", captured->latency.count},
+                        {"rows", captured->rows},
+                        {"errors", captured->errors},
+                        {"latency_ms", milliseconds(captured->latency)},
+                        {"histogram", histogram(captured->latency)}};
+  }
   return json;
 }
 
@@ -112,6 +119,25 @@ Json describe(const Outage& outage, const Result& /*result*/) {
           {"lost_connections", outage.lost_connections},
           {"in_doubt", outage.in_doubt},
           {"recovered", outage.recovered}};
+}
+
+Json describe(const ReplayResult& replay, Json& histograms) {
+  Json json{{"speed", replay.speed},
+            {"interrupted", replay.interrupted},
+            {"captured_duration_s", to_seconds(replay.captured_duration)},
+            {"captured_transactions", replay.captured.transactions()},
+            {"captured_failed", replay.captured.failed},
+            {"captured_latency_ms", milliseconds(replay.captured.latency)},
+            {"behind_at_end_s", to_seconds(replay.behind_at_end)},
+            {"order_waits", replay.order_waits.count},
+            {"order_wait_s", replay.order_waits.sum_ns / 1e9}};
+  histograms["captured_latency"] = histogram(replay.captured.latency);
+  for (const auto& [name, count] : replay_counts) json[name] = replay.*count;
+  for (const auto& [name, times] : replay_times) {
+    json[std::string(name) + "_ms"] = milliseconds(replay.*times);
+    histograms[name] = histogram(replay.*times);
+  }
+  return json;
 }
 
 std::string dump(const Json& json, int indent = -1) {
@@ -184,10 +210,11 @@ std::string to_json(const Result& result) {
 
   Document document;
   document.member("format_version", result_format_version);
-  document.member("pgdyno_version", version());
+  document.member("pgdyno_version", result.version.empty() ? version() : result.version);
   document.member("source", result.source);
   document.member("started_at", iso_time(result.started));
   document.member("summary", summary);
+  if (result.replay) document.member("replay", describe(*result.replay, histograms));
   document.list("warnings", result.warnings, result);
   document.member("settings", settings_tree(result.settings));
   if (result.load) {

@@ -1,0 +1,31 @@
+// The families that a command adds to a scrape.
+#include <gtest/gtest.h>
+
+#include "metrics/exposition.hpp"
+#include "tests/support/scrape.hpp"
+
+namespace pgdyno::metrics {
+namespace {
+
+TEST(ExtraFamilies, AreScrapedWithCleanLabelsWhileRegistered) {
+  Registry registry("study", 1);
+  {
+    const ExtraFamilies::Registration registration(registry.extra_families(), [] {
+      const std::string long_name(5000, 'x');
+      return std::vector{ExtraFamily::counter("pgdyno_things_total", "Things.")
+                             .add(1, {{"name", "\xff\"\n"}})
+                             .add(2, {{"name", long_name + "a"}})
+                             .add(3, {{"name", long_name + "b"}}),
+                         ExtraFamily::gauge("pgdyno_level", "A level.").add(0.5)};
+    });
+    const test::Scrape scrape(exposition(registry, Time{}));
+    EXPECT_EQ(scrape.promtool_findings(), "");
+    EXPECT_EQ(scrape.find("pgdyno_things_total").size(), 2);
+    EXPECT_EQ(scrape.sum("pgdyno_things_total", {{"source", "study"}}), 6);
+    EXPECT_EQ(scrape.sum("pgdyno_level"), 0.5);
+  }
+  EXPECT_TRUE(test::Scrape(exposition(registry, Time{})).find("pgdyno_level").empty());
+}
+
+}  // namespace
+}  // namespace pgdyno::metrics
