@@ -1,4 +1,4 @@
-// An event loop for one thread, and the things that wait on it. Asio runs it; no header of ours includes Asio.
+// An event loop for one thread, and the things that wait on it. Asio or io_uring runs it; no header includes Asio.
 // Every object here may be destroyed at any time on the loop's thread, in its own callback too.
 #pragma once
 
@@ -12,6 +12,10 @@
 #include "net/socket.hpp"
 
 namespace pgdyno::net {
+
+class Waiter;
+class TimerState;
+class WatchState;
 
 enum class Io { automatic, asio, uring };
 
@@ -68,8 +72,7 @@ class Timer {
   void cancel();
 
  private:
-  struct State;
-  State* state_;
+  TimerState* state_;
 };
 
 // One-shot waits for a descriptor, which must outlive the watch.
@@ -86,11 +89,10 @@ class Watch {
   void want(Event event);
 
  private:
-  struct State;
-  State* state_;
+  WatchState* state_;
 };
 
-// Only one loop of a process may have these.
+// Only one loop of a process may have these, and it must be Asio's.
 class Signals {
  public:
   Signals(Loop& loop, std::initializer_list<int> numbers, std::function<void(int)> on_signal);
@@ -99,8 +101,7 @@ class Signals {
   ~Signals();
 
  private:
-  struct State;
-  State* state_;
+  Waiter* state_;
 };
 
 // Leaves signals to the thread that has Signals, so that they interrupt no other thread's system calls.

@@ -6,42 +6,62 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
+#include <vector>
 
+#include "base/time.hpp"
 #include "protocol/wire.hpp"
 
 namespace pgdyno::net {
 
 class Ring {
  public:
+  struct Completion;
+
+  // Whoever makes requests. A request's kind, from 0 to 3, comes back with its completions.
+  class Owner {
+   public:
+    virtual void complete(const Completion& completion) = 0;
+
+   protected:
+    ~Owner() = default;
+  };
+
+  struct Tag {
+    Owner* owner = nullptr;
+    unsigned kind = 0;
+  };
+
+  struct Completion {
+    unsigned kind = 0;
+    int result = 0;
+    bool more = false;  // The request still stands.
+    Bytes received;     // Valid until complete() returns.
+  };
+
+  // Packed buffers take read after read until they are full, so large ones waste nothing. They need Linux 6.12; where
+  // they are refused, each read takes a small buffer of its own.
+  enum class Buffers { packed, separate };
+
   // Throws std::system_error where the kernel refuses.
-  Ring();
+  explicit Ring(Buffers wanted);
   Ring(const Ring&) = delete;
   Ring& operator=(const Ring&) = delete;
   ~Ring();
 
-  int descriptor() const { return ring_.ring_fd; }
+  // These queue a request.
+  void receive(int socket, bool repeatedly, Tag tag);
+  void poll(int descriptor, unsigned events, Tag tag);
+  void send(int socket, Bytes bytes, Tag tag);
+  void cancel(Tag tag);
+  // Makes sure that wait() returns by then. It may return earlier.
+  void wake_by(Time time);
 
-  // These queue a request, whose completions carry `tag`. Tag 0 is taken.
-  void receive_repeatedly(int socket, std::uint64_t tag);
-  void receive_once(int socket, std::uint64_t tag);
-  void await_hang_up(int socket, std::uint64_t tag);
-  void send(int socket, Bytes bytes, std::uint64_t tag);
-  void cancel(std::uint64_t tag);
   void submit();
-
-  struct Completion {
-    std::uint64_t tag = 0;
-    int result = 0;
-    unsigned flags = 0;
-
-    bool more() const { return (flags & IORING_CQE_F_MORE) != 0; }
-  };
-  bool next(Completion& completion);
-  bool wait(Completion& completion, int timeout_ms);
-
-  // The bytes of a receive, which stay valid until they are recycled.
-  Bytes received(const Completion& completion) const;
-  void recycle(const Completion& completion);
+  // Submits, and returns once there is a completion.
+  void wait();
+  // Gives up to `limit` completions to their owners.
+  void dispatch(int limit);
 
   // Buffers go round in turn, so each one in circulation costs memory and cache. There are few until they run out.
   void add_buffers(std::size_t sockets);
@@ -52,13 +72,21 @@ class Ring {
   };
 
   io_uring_sqe* entry();
-  io_uring_buf_ring* buffer_ring() const;
-  char* buffer(unsigned id) const;
+  const io_uring_cqe* peek() const;
+  int register_buffers(Buffers kind);
+  Bytes take(const io_uring_cqe& receive);
+  Bytes join(Bytes first, Bytes second);
   void provide(unsigned id);
 
   io_uring ring_{};
   std::unique_ptr<char, Unmap> memory_;
-  unsigned circulating_ = 0;
+  bool packed_ = false;
+  unsigned buffer_size_ = 0;
+  std::vector<unsigned> filled_;  // Of each buffer in circulation.
+  std::vector<unsigned> used_up_;
+  std::string joined_;
+  __kernel_timespec wake_spec_{};
+  std::optional<Time> wake_time_;
 };
 
 }  // namespace pgdyno::net

@@ -35,6 +35,10 @@ if(NOT PGDYNO_SANITIZE)
   pgdyno_test_program(steady_state_tests steady_state/*.cpp)
 endif()
 
+# Kernels before 6.12 give each read a buffer of its own.
+add_test(NAME separate_buffers COMMAND system_tests --gtest_filter=Socket.*:Loop.*)
+set_tests_properties(separate_buffers PROPERTIES ENVIRONMENT "PGDYNO_TEST_IO=uring;PGDYNO_TEST_SEPARATE_BUFFERS=1")
+
 foreach(io asio uring)
   foreach(suite system steady_state)
     if(TARGET ${suite}_tests)

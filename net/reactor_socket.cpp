@@ -1,23 +1,15 @@
-// Sockets on Asio's epoll reactor: wait until readable, read into the thread's one buffer, and write directly.
+#include "net/reactor_socket.hpp"
+
 #include <sys/socket.h>
 
 #include "base/error.hpp"
-#include "net/backend.hpp"
 
 namespace pgdyno::net {
 namespace {
 
-// One read a turn, so that a fast peer cannot starve the others.
-constexpr std::size_t read_size = std::size_t{128} << 10U;
-
-struct Buffers {
-  std::string read = std::string(read_size, '\0');
-  BufferPool pool;
-};
-
 class ReactorSocket final : public Socket {
  public:
-  ReactorSocket(Loop& loop, Buffers& buffers, Descriptor socket, Handler& handler)
+  ReactorSocket(Loop& loop, ReactorBuffers& buffers, Descriptor socket, Handler& handler)
       : Socket(handler),
         buffers_(buffers),
         socket_(std::move(socket)),
@@ -58,7 +50,7 @@ class ReactorSocket final : public Socket {
   void on_event(Watch::Event event) {
     if (event == Watch::Event::writable) return flush();
     if (paused_) return;
-    const ssize_t size = ::recv(socket_.get(), buffers_.read.data(), read_size, 0);
+    const ssize_t size = ::recv(socket_.get(), buffers_.read.data(), buffers_.read.size(), 0);
     if (size == 0 || (size < 0 && errno != EAGAIN && errno != EINTR)) {
       ended_ = true;
       return handler()->on_end(size == 0 ? "" : errno_text(errno));
@@ -88,7 +80,7 @@ class ReactorSocket final : public Socket {
     return 0;
   }
 
-  Buffers& buffers_;
+  ReactorBuffers& buffers_;
   Descriptor socket_;
   Watch watch_;
   std::string unsent_;
@@ -99,21 +91,10 @@ class ReactorSocket final : public Socket {
   bool shut_down_ = false;
 };
 
-class ReactorBackend final : public Backend {
- public:
-  explicit ReactorBackend(Loop& loop) : loop_(loop) {}
-
-  SocketPtr adopt(Descriptor socket, Socket::Handler& handler) override {
-    return SocketPtr(new ReactorSocket(loop_, buffers_, std::move(socket), handler));
-  }
-
- private:
-  Loop& loop_;
-  Buffers buffers_;
-};
-
 }  // namespace
 
-std::unique_ptr<Backend> make_reactor_backend(Loop& loop) { return std::make_unique<ReactorBackend>(loop); }
+SocketPtr make_reactor_socket(Loop& loop, ReactorBuffers& buffers, Descriptor socket, Socket::Handler& handler) {
+  return SocketPtr(new ReactorSocket(loop, buffers, std::move(socket), handler));
+}
 
 }  // namespace pgdyno::net
