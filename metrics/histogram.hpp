@@ -13,13 +13,13 @@ namespace pgdyno::metrics {
 // For percentiles.
 class Histogram {
  public:
-  void record(Duration time) {
+  void record(Duration time, std::uint32_t count = 1) {
     const auto ns = static_cast<double>(time.count());
     if (time < min_.get()) min_.set(time);
     if (time > max_.get()) max_.set(time);
-    sum_ns_.add(ns);
-    sum_of_squares_.add(ns * ns);
-    counts_[FineScale::index(time)].add();
+    sum_ns_.add(ns * count);
+    sum_of_squares_.add(ns * ns * count);
+    counts_[FineScale::index(time)].add(count);
   }
 
   Distribution snapshot() const;
@@ -47,10 +47,10 @@ class ExportHistogram {
     double sum_ns = 0;
   };
 
-  void record(Duration time) {
+  void record(Duration time, std::uint32_t count = 1) {
     const std::size_t first = first_bound[CoarseScale::index(time)];
-    counts_[time > export_bounds[first] ? first + 1 : first].add();
-    sum_ns_.add(static_cast<double>(time.count()));
+    counts_[time > export_bounds[first] ? first + 1 : first].add(count);
+    sum_ns_.add(static_cast<double>(time.count()) * count);
   }
 
   void add_to(Totals& totals) const;

@@ -24,12 +24,12 @@ StatementEntry& Recorder::statement(protocol::StatementId id) {
   return entry != nullptr ? *entry : database_.other;
 }
 
-void Recorder::record(const protocol::Call& call) {
+void Recorder::record(const protocol::Call& call, std::uint32_t count) {
   StatementCell& cell = statement(call.statement).cells.use(shard_.index);
-  cell.time.record(call.time);
-  cell.exported.record(call.time);
+  cell.time.record(call.time, count);
+  cell.exported.record(call.time, count);
   cell.rows.add(call.rows);
-  if (call.batched) cell.batched.add();
+  if (call.batched) cell.batched.add(count);
   if (call.error) cell.count_error(call.error.text(), shard_.registry.sqlstates());
 }
 

@@ -20,7 +20,8 @@ class Recorder {
   void admit(protocol::StatementId id, std::string_view text);
   StatementEntry& statement(protocol::StatementId id);
 
-  void record(const protocol::Call& call);
+  // `count` calls that took the same time and share `call.rows`. Only a single one may have an error.
+  void record(const protocol::Call& call, std::uint32_t count = 1);
   void record(const protocol::Transaction& transaction, Time now);
   void record(protocol::Tracker::Limit limit);
   void record_error(protocol::StatementId id, protocol::SqlState error);

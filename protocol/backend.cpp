@@ -40,15 +40,6 @@ std::vector<std::string_view> sasl_mechanisms(Bytes list) {
   return mechanisms;
 }
 
-std::optional<std::uint64_t> rows_in_tag(std::string_view tag) {
-  if (tag.empty() || !is_digit(tag.back())) return std::nullopt;
-  std::uint64_t rows = 0;
-  for (std::uint64_t place = 1; !tag.empty() && is_digit(tag.back()); tag.remove_suffix(1), place *= 10) {
-    rows += place * static_cast<std::uint64_t>(tag.back() - '0');
-  }
-  return rows;
-}
-
 bool read_column_names(Bytes row_description, std::vector<std::string_view>& names) {
   constexpr std::size_t type_information = 18;
   Reader reader(row_description);

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "base/text.hpp"
 #include "protocol/wire.hpp"
 
 namespace pgdyno::protocol {
@@ -61,7 +62,14 @@ enum class TransactionStatus : char { idle = 'I', in_block = 'T', failed = 'E' }
 std::vector<std::string_view> sasl_mechanisms(Bytes list);
 
 // The count that ends a CommandComplete tag such as "UPDATE 3".
-std::optional<std::uint64_t> rows_in_tag(std::string_view tag);
+inline std::optional<std::uint64_t> rows_in_tag(std::string_view tag) {
+  if (tag.empty() || !is_digit(tag.back())) return std::nullopt;
+  std::uint64_t rows = 0;
+  for (std::uint64_t place = 1; !tag.empty() && is_digit(tag.back()); tag.remove_suffix(1), place *= 10) {
+    rows += place * static_cast<std::uint64_t>(tag.back() - '0');
+  }
+  return rows;
+}
 
 // These fill a vector that the caller reuses, and return false for a malformed body.
 bool read_column_names(Bytes row_description, std::vector<std::string_view>& names);

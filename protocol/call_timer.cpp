@@ -4,12 +4,6 @@
 
 namespace pgdyno::protocol {
 
-void CallTimer::end_part(const Call& call, Time arrival, Fetch fetch, bool last) {
-  ended_.push_back({call, arrival, fetch, last, true});
-  ++timed_parts_;
-  replied_ = false;
-}
-
 void CallTimer::abandon(Fetch fetch) { ended_.push_back({{}, {}, fetch, true, false}); }
 
 void CallTimer::settle(Time now, bool next_began, CallListener& listener) {

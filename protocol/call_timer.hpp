@@ -38,7 +38,11 @@ class CallTimer {
   void note_reply() { replied_ = true; }
 
   // The request that arrived at `arrival` got its last reply. Unless `last`, more parts of the fetch may follow.
-  void end_part(const Call& call, Time arrival, Fetch fetch, bool last);
+  void end_part(const Call& call, Time arrival, Fetch fetch, bool last) {
+    ended_.emplace_back() = {call, arrival, fetch, last, true};
+    ++timed_parts_;
+    replied_ = false;
+  }
   // The portal of a fetch went away before its last row.
   void abandon(Fetch fetch);
 

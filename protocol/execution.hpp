@@ -2,6 +2,8 @@
 // is encoded once, since a generator writes these millions of times.
 #pragma once
 
+#include "protocol/backend.hpp"
+#include "protocol/framer.hpp"
 #include "protocol/frontend.hpp"
 
 namespace pgdyno::protocol {
@@ -43,6 +45,40 @@ class Execution {
 
   std::string head_;
   std::string tail_;
+};
+
+// The usual answer to an Execution: BindComplete, RowDescription or NoData, any rows, and a tag with a count.
+struct ExecutionReplies {
+  // Takes them from the front of `in` if they are all there, and else takes nothing.
+  bool read(Bytes& in) {
+    Bytes rest = in;
+    if (take_one(rest, '2') != header_size || rest.empty()) return false;
+    description.type = rest[0] == 'T' ? 'T' : 'n';
+    description.bytes = take_one(rest, description.type);
+    data = take_run(rest, 'D');
+    const char* tag = rest.data();
+    tag_bytes = take_one(rest, 'C');
+    if (description.bytes == 0 || tag_bytes < header_size + 2 || tag[tag_bytes - 1] != '\0') return false;
+    const std::optional<std::uint64_t> count = rows_in_tag({tag + header_size, tag_bytes - header_size - 1});
+    if (!count) return false;
+    rows = data.messages > 0 ? data.messages : *count;
+    in = rest;
+    return true;
+  }
+
+  Run description{.messages = 1};
+  Run data;
+  std::size_t tag_bytes = 0;
+  std::uint64_t rows = 0;
+
+ private:
+  static std::size_t take_one(Bytes& in, char type) {
+    if (in.size() < header_size || in[0] != type) return 0;
+    const std::size_t size = std::size_t{load_u32(&in[1])} + 1;
+    if (size < header_size || size > in.size()) return 0;
+    in.remove_prefix(size);
+    return size;
+  }
 };
 
 }  // namespace pgdyno::protocol

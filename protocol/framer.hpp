@@ -14,6 +14,19 @@ struct Run {
   std::size_t bytes = 0;
 };
 
+// Takes the whole messages of this type from the front of `in`.
+inline Run take_run(Bytes& in, char type) {
+  Run run{type};
+  while (in.size() - run.bytes >= header_size && in[run.bytes] == type) {
+    const std::size_t size = std::size_t{load_u32(&in[run.bytes + 1])} + 1;
+    if (size < header_size || size > in.size() - run.bytes) break;
+    run.bytes += size;
+    ++run.messages;
+  }
+  in.remove_prefix(run.bytes);
+  return run;
+}
+
 // A sink has:
 //   bool on_message(const Message&)   false stops the framer after this message
 //   std::size_t keep(char type)       how much of a split message's body to collect; the rest is skipped
@@ -35,7 +48,7 @@ class Framer {
         if (length >= 4 && length < in.size()) {
           if constexpr (requires { sink.on_run(Run{}); }) {
             if (sink.only_counts(in[0])) {
-              sink.on_run(take_run(in));
+              sink.on_run(take_run(in, in[0]));
               continue;
             }
           }
@@ -55,18 +68,6 @@ class Framer {
   bool between_messages() const { return header_bytes_ == 0; }
 
  private:
-  static Run take_run(Bytes& in) {
-    Run run{in[0]};
-    while (in.size() - run.bytes >= header_size && in[run.bytes] == run.type) {
-      const std::size_t size = std::size_t{load_u32(&in[run.bytes + 1])} + 1;
-      if (size < header_size || size > in.size() - run.bytes) break;
-      run.bytes += size;
-      ++run.messages;
-    }
-    in.remove_prefix(run.bytes);
-    return run;
-  }
-
   template <class Sink>
   bool feed_split(Bytes& in, Sink& sink) {
     if (header_bytes_ < header_size && !read_header(in)) return false;

@@ -220,10 +220,14 @@ void Normalizer::emit(Token token) {
 void Normalizer::show(Token token) {
   Previous& previous = state_.previous;
   if (text_.size() <= state_.body_start + max_text) {
+    const char mark = punctuation(token);
+    const char before = punctuation({previous.kind, previous.view()});
     const bool binds_left =
-        token.kind == Kind::symbol && (is_one_of(token.text, {",", ")", "[", "]", ".", "::", ";"}) ||
-                                       (token.text == "(" && previous.kind != Kind::symbol && !expects_operand()));
-    const bool binds_right = previous.kind == Kind::symbol && is_one_of(previous.view(), {"(", "[", ".", "::"});
+        token.kind == Kind::symbol &&
+        (mark == ',' || mark == ')' || mark == '[' || mark == ']' || mark == '.' || mark == ';' || token.text == "::" ||
+         (mark == '(' && previous.kind != Kind::symbol && !expects_operand()));
+    const bool binds_right =
+        previous.kind == Kind::symbol && (before == '(' || before == '[' || before == '.' || previous.view() == "::");
     if (!text_.empty() && !binds_left && !binds_right) text_ += ' ';
     if (token.kind == Kind::quoted) {
       text_ += '"';

@@ -19,21 +19,31 @@ class Queue {
 
   // The new item is as pop() left it, or default-constructed.
   T& push() {
-    if (size_ == items_.size()) grow();
+    if (size_ == items_.size()) [[unlikely]]
+      grow();
     return (*this)[size_++];
+  }
+
+  T& push_front() {
+    if (size_ == items_.size()) grow();
+    first_ = (first_ - 1) & mask_;
+    ++size_;
+    return front();
   }
 
   void pop() {
     items_[first_] = T{};
     first_ = (first_ + 1) & mask_;
-    if (--size_ == 0 && mask_ >= max_idle_capacity) *this = {};
+    if (--size_ > 0) return;
+    first_ = 0;  // So that the same few items stay in the cache.
+    if (mask_ >= max_idle_capacity) *this = {};
   }
 
  private:
   static constexpr std::size_t max_idle_capacity = 4096;
 
   void grow() {
-    std::vector<T> larger(std::max<std::size_t>(8, 2 * items_.size()));
+    std::vector<T> larger(std::max<std::size_t>(4, 2 * items_.size()));
     for (std::size_t i = 0; i < size_; ++i) larger[i] = std::move((*this)[i]);
     items_ = std::move(larger);
     first_ = 0;

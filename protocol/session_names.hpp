@@ -38,6 +38,17 @@ class SessionNames {
   // Adds the portal if the server opened it by itself, as for a refcursor. Null at the limit.
   Portal* use_portal(Name name);
   Portal* open_portal(Name name, const Statement& statement);
+  // As if it had been opened and run to its end.
+  void exhaust_unnamed_portal(StatementId statement) {
+    if (portals_.size() != 1 || portals_[0].name != unnamed || portals_[0].fetch != 0 ||
+        portals_[0].statement.changes) {
+      open_portal(unnamed, {statement})->exhausted = true;
+      return;
+    }
+    portals_[0].statement.id = statement;
+    portals_[0].statement.executes = unnamed;
+    portals_[0].exhausted = true;
+  }
   void close_portal(Name name);
   void close_portals();
   // Closes all but the cursors WITH HOLD that outlive it.

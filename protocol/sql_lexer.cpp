@@ -53,13 +53,23 @@ void SqlLexer::scan(std::string_view sql) {
   const char* at = sql.data();
   const char* const end = at + sql.size();
   while (at != end) {
-    // Words and strings are most of any statement, so they get loops of their own.
+    // Words, the spaces between them and strings are most of any statement, so they get loops of their own.
+    if (state_ == State::between) {
+      while (at != end && *at == ' ') ++at;
+      if (at != end && is_name_start(*at)) {
+        state_ = State::word;
+        length_ = 0;
+        previous_ = 0;
+      }
+    }
     if (state_ == State::word) {
       std::size_t length = length_;
       for (char folded = 0; at != end && (folded = word_bytes[static_cast<unsigned char>(*at)]) != 0; ++at) {
         if (length < text_.size()) text_[length++] = folded;
       }
       length_ = length;
+    } else if (state_ == State::number && previous_ != 'e') {
+      at = std::find_if_not(at, end, is_digit);
     } else if (state_ == State::string) {
       at = std::find_if(at, end, [](char c) { return c == '\'' || c == '\\'; });
     }
@@ -110,10 +120,6 @@ bool SqlLexer::between_tokens(char c) {
   }
   length_ = 0;
   previous_ = 0;
-  if (is_name_start(c)) {
-    state_ = State::word;
-    return false;
-  }
   if (is_digit(c)) {
     state_ = State::number;
     hexadecimal_ = false;

@@ -68,6 +68,30 @@ void Tracker::copy_end(Time now) {
   copying_in_ = false;
 }
 
+void Tracker::execution(StatementId statement, Time now) {
+  if (Request* request = push(whole_execution, now)) request->statement.id = statement;
+}
+
+Duration Tracker::complete_execution(std::uint64_t rows, Time now) {
+  const Time arrival = pending_.front().arrival;
+  last_executed_ = pending_.front().statement.id;
+  names_.exhaust_unnamed_portal(last_executed_);
+  transaction_.on_executed();
+  timer_.end_part({last_executed_, {}, rows}, arrival, 0, true);
+  copying_in_ = false;
+  ignored_syncs_ = 0;
+  tail_ = Tail::nothing;
+  unsynced_ = true;
+  pop(now);
+  return now - arrival;
+}
+
+void Tracker::unfold() {
+  const Request whole = std::exchange(pending_.front(), {.type = 'E', .arrival = pending_.front().arrival});
+  pending_.push_front() = {.type = 'D', .arrival = whole.arrival};
+  pending_.push_front() = {.type = 'B', .known = true, .arrival = whole.arrival, .statement = whole.statement};
+}
+
 Tracker::Request* Tracker::push(char type, Time now) {
   if (lost_) return nullptr;
   if (pending_.size() >= max_pending_) {
@@ -106,7 +130,9 @@ void Tracker::settle(Time now, bool mid_message) {
 void Tracker::other_reply(const Message& message, Time now) {
   if (tail_ != Tail::no_execute) tail_ = message.type == 'Z' ? Tail::no_execute : Tail::replies;
   const bool asynchronous = message.type == 'N' || message.type == 'A' || message.type == 'S';
-  if (!lost_ && !asynchronous && !match(message, now)) lose_track();
+  if (lost_ || asynchronous) return;
+  if (awaits_execution()) unfold();
+  if (!match(message, now)) lose_track();
 }
 
 bool Tracker::match(const Message& message, Time now) {
@@ -168,7 +194,7 @@ void Tracker::confirm(Time now) {
   if (request.type == 'P') {
     if (!names_.define_statement(request.name, request.statement)) listener_.on_limit(Limit::statements);
   } else if (request.type == 'B') {
-    if (names_.open_portal(request.name, names_.statement(request.source)) == nullptr) {
+    if (names_.open_portal(request.name, bound(request)) == nullptr) {
       listener_.on_limit(Limit::portals);
     }
   } else if (request.target == frontend::Target::statement) {
@@ -275,7 +301,7 @@ void Tracker::fail(SqlState error, Time now) {
   // A statement that fails to parse or plan is a failed call, as it is in a simple query.
   if (request.type == 'P') end_call(request.statement.id);
   if (request.type == 'P' && request.name == unnamed) names_.drop_statement(unnamed);
-  if (request.type == 'B') end_call(names_.resolve(names_.statement(request.source)));
+  if (request.type == 'B') end_call(names_.resolve(bound(request)));
   answer(now);
 }
 
@@ -288,7 +314,7 @@ bool Tracker::ready(TransactionStatus status, Time now) {
 
   if (expected) {
     for (; answered > 0 && pending_.front().type != 'S'; --answered) {
-      if (pending_.front().type == 'E') transaction_.on_executed();
+      if (pending_.front().type == 'E' || pending_.front().type == whole_execution) transaction_.on_executed();
       pop(now);
     }
     if (type == 'Q') {
@@ -339,8 +365,9 @@ Tracker::Running Tracker::running() const {
   const Statement* statement = nullptr;
   for (std::size_t i = 0; i < std::min(pending_.size(), look_ahead); ++i) {
     const char type = pending_[i].type;
-    if (type == 'P' || type == 'B' || type == 'E' || type == 'Q') statement = statement_of(i);
-    if (type == 'E' || type == 'Q' || type == 'S' || type == 'F') break;
+    const bool runs = type == 'E' || type == 'Q' || type == whole_execution;
+    if (runs || type == 'P' || type == 'B') statement = statement_of(i);
+    if (runs || type == 'S' || type == 'F') break;
   }
   return {statement != nullptr ? names_.resolve(*statement) : last_executed_,
           std::max(pending_[0].arrival, timer_.previous_end())};
@@ -349,7 +376,7 @@ Tracker::Running Tracker::running() const {
 // The statement that a pending Parse, Bind, Execute or Query is about, if the requests before it succeed.
 const Statement* Tracker::statement_of(std::size_t index) const {
   const Request& request = pending_[index];
-  if (request.type == 'P' || request.type == 'Q') return &request.statement;
+  if (request.known || (request.type != 'B' && request.type != 'E')) return &request.statement;
   const bool binds = request.type == 'B';
   const Name name = binds ? request.source : request.name;
   while (index-- > 0) {

@@ -52,6 +52,8 @@ class Tracker {
   void sync(Time now);
   void function_call(Time now);
   void copy_end(Time now);  // CopyDone or CopyFail.
+  // Bind, Describe and Execute through the unnamed portal, from a sender that knows which statement it binds.
+  void execution(StatementId statement, Time now);
 
   // Every reply of a read, then settle() once. `mid_message` says that the read ended within a further reply.
   void reply(const Message& message, Time now) {
@@ -67,6 +69,10 @@ class Tracker {
     reply({type}, now);
     if (type == 'D') current_.data_rows += count - 1;
   }
+  // A short cut for the replies to an execution(), where they all lie in this read and the tag has a count. It does
+  // what reply() would, but returns the time of the three messages instead of reporting each.
+  bool awaits_execution() const { return !pending_.empty() && pending_[0].type == whole_execution && !skipping_; }
+  Duration complete_execution(std::uint64_t rows, Time now);
   void settle(Time now, bool mid_message = false);
 
   // The connection ended.
@@ -83,9 +89,13 @@ class Tracker {
   Running running() const;
 
  private:
+  // It becomes a Bind, a Describe and an Execute if its replies come one by one.
+  static constexpr char whole_execution = 'x';
+
   struct Request {
     char type = 0;  // 0 for a request that the server ignores.
     frontend::Target target = frontend::Target::portal;
+    bool known = false;  // A Bind that has its statement, rather than a `source`.
     Time arrival;
     Name name = unnamed;
     Name source = unnamed;  // The statement that a Bind binds.
@@ -104,6 +114,10 @@ class Tracker {
 
   Request* push(char type, Time now);
   void pop(Time now);
+  void unfold();
+  const Statement& bound(const Request& bind) const {
+    return bind.known ? bind.statement : names_.statement(bind.source);
+  }
   void answer(Time now);
   void other_reply(const Message& message, Time now);
   bool match(const Message& message, Time now);

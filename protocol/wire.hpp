@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <cstring>
 #include <string>
@@ -31,13 +32,19 @@ struct Message {
   std::size_t wire_size() const { return header_size + length; }
 };
 
+constexpr std::uint32_t big_endian(std::uint32_t value) {
+  return std::endian::native == std::endian::big ? value : __builtin_bswap32(value);
+}
+
 inline std::uint32_t load_u32(const char* bytes) {
-  const auto byte = [bytes](int i) -> std::uint32_t { return static_cast<unsigned char>(bytes[i]); };
-  return byte(0) << 24U | byte(1) << 16U | byte(2) << 8U | byte(3);
+  std::uint32_t word = 0;
+  std::memcpy(&word, bytes, sizeof word);
+  return big_endian(word);
 }
 
 inline void store_u32(char* bytes, std::size_t value) {
-  for (unsigned i = 0; i < 4; ++i) bytes[i] = static_cast<char>(value >> (24 - 8 * i));
+  const std::uint32_t word = big_endian(static_cast<std::uint32_t>(value));
+  std::memcpy(bytes, &word, sizeof word);
 }
 
 // Reads fields from a body. Past the end it returns zeroes and empty strings and ok() turns false, so a caller checks

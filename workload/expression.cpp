@@ -117,7 +117,8 @@ Value skewed(Op operation, Arguments arguments, Random& random) {
   return Value::integer(low + random.zipfian(size, shape));
 }
 
-Value apply(Op operation, Arguments x, Random& random) {
+// Inlined, it would slow the simple operations down.
+[[gnu::noinline]] Value apply(Op operation, Arguments x, Random& random) {
   if (x.size() > max_arguments) throw Error(fmt::format("too many function arguments, maximum is {}", max_arguments));
   // The right operand of IS is always NULL, TRUE or FALSE.
   if (operation == Op::is) return Value::boolean(x[0].type() == x[1].type() && x[0].truth() == x[1].truth());

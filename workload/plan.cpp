@@ -61,8 +61,7 @@ const Program& Plan::add(const ScriptSource& source, QueryMode mode, std::option
     step.mode = mode;
     step.parameterized = step.command.sql.parameterized();
     step.prepared_name = fmt::format("P_{}", step.index);
-    const auto parameters =
-        static_cast<std::size_t>(std::ranges::count(step.command.sql.uses, false, &SqlText::Use::quoted));
+    const std::size_t parameters = step.command.sql.parameters.size();
     step.of_prepared = {step.prepared_name, parameters};
     step.of_unnamed = {"", parameters};
     step.statement = normalizer.normalize(step.parameterized).id;

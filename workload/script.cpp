@@ -63,8 +63,7 @@ class Parser {
   void sql_command() {
     Command command;
     command.sql = SqlText::scan(cursor_, names_);
-    if (std::ranges::count(command.sql.uses, false, &SqlText::Use::quoted) >
-        static_cast<std::ptrdiff_t>(max_parameters)) {
+    if (command.sql.parameters.size() > max_parameters) {
       throw SyntaxError(start_,
                         fmt::format("the command uses variables more than the limit of {} times", max_parameters));
     }

@@ -11,7 +11,7 @@ constexpr std::size_t max_diagnostic = 16384;
 // A script's size bounds all of these.
 constexpr protocol::TrackerLimits unlimited{SIZE_MAX, SIZE_MAX, SIZE_MAX};
 
-// The tracker knows a step by its position, which serves as its statement's id and name alike.
+// The tracker knows a step by its position. It is told the step of each execution, so it needs no names.
 protocol::StatementId id_of(const Step& step) { return step.index + 1; }
 
 }  // namespace
@@ -58,7 +58,7 @@ void Session::prepare(const Step& step) {
   may_commit_ = false;
   preparing_ = &step;
   request([&step](std::string& out) { frontend::parse(out, step.prepared_name, step.parameterized); });
-  tracker_.parse(id_of(step), {id_of(step)}, now);
+  tracker_.parse(protocol::unnamed, {id_of(step)}, now);
   sync();
 }
 
@@ -74,20 +74,18 @@ void Session::parse(const Step& step, Time now) {
 }
 
 void Session::execute(const Step& step, Time now) {
-  context_.parameters.clear();
-  for (const SqlText::Use& use : step.command.sql.uses) {
-    if (use.quoted) continue;
-    if (!context_.parameters.emplace_back(variables_.text(use.variable)))
-      context_.tally.undefined.insert({step.index, use.variable});
+  const std::vector<VariableId>& variables = step.command.sql.parameters;
+  context_.parameters.resize(variables.size());
+  for (std::size_t i = 0; i < variables.size(); ++i) {
+    if (!(context_.parameters[i] = variables_.text(variables[i]))) [[unlikely]]
+      context_.tally.note_undefined(step, variables[i]);
   }
-  const bool named = prepared(step);
-  const std::size_t bind_size = (named ? step.of_prepared : step.of_unnamed).write(context_.out, context_.parameters);
+  const std::size_t bind_size =
+      (prepared(step) ? step.of_prepared : step.of_unnamed).write(context_.out, context_.parameters);
   context_.shard.count_message(protocol::Direction::frontend, 'B', bind_size);
   context_.shard.count_message(protocol::Direction::frontend, 'D', protocol::Execution::describe_size);
   context_.shard.count_message(protocol::Direction::frontend, 'E', protocol::Execution::execute_size);
-  tracker_.bind(protocol::unnamed, named ? id_of(step) : protocol::unnamed, now);
-  tracker_.describe(now);
-  tracker_.execute(protocol::unnamed, now);
+  tracker_.execution(id_of(step), now);
 }
 
 void Session::begin_script(bool measured) {
@@ -99,18 +97,54 @@ void Session::begin_script(bool measured) {
 void Session::receive(Bytes bytes, Time now) {
   now_ = now;
   try {
-    framer_.feed(bytes, *this);
+    while (!bytes.empty() && !framer_.broken()) {
+      if (framer_.between_messages() && !capture_.active()) take_executions(bytes);
+      bytes = framer_.feed(bytes, *this);
+    }
   } catch (const Error&) {
-    tracker_.settle(now);
+    settle();
     throw;
   }
-  tracker_.settle(now);
+  settle();
   if (framer_.broken() || tracker_.lost()) {
     throw Error("the server sent a reply that matches no request", "Check what stands between pgdyno and the server.");
   }
   if (busy()) return;
   recorder_.show_state(tracker_);
   recorder_.connection().running_since.set({});
+}
+
+void Session::take_executions(Bytes& bytes) {
+  const auto count_messages = [this](const protocol::Run& run) {
+    context_.shard.count_message(protocol::Direction::backend, run.type, run.bytes, run.messages);
+  };
+  Duration time{};
+  std::uint32_t count = 0;
+  const auto record_times = [&] {
+    if (count == 0) return;
+    for (const unsigned char type : {'B', 'D', 'E'}) context_.shard.reply_times[type].use().record(time, count);
+    count_messages({'2', count, count * protocol::header_size});
+  };
+  for (protocol::ExecutionReplies replies; tracker_.awaits_execution() && replies.read(bytes); ++count) {
+    count_messages(replies.description);
+    count_messages(replies.data);
+    count_messages({'C', 1, replies.tag_bytes});
+    if (const Duration taken = tracker_.complete_execution(replies.rows, now_); taken != time) {
+      record_times();
+      time = taken;
+      count = 0;
+    }
+  }
+  record_times();
+}
+
+void Session::settle() {
+  tracker_.settle(now_);
+  record_calls();
+}
+
+void Session::record_calls() {
+  if (call_count_ > 0) recorder_.record(calls_, std::exchange(call_count_, 0));
 }
 
 std::size_t Session::keep(char type) const {
@@ -129,7 +163,7 @@ bool Session::on_message(const protocol::Message& message) {
   const char type = message.type;
   if (type == 'Z' || type == '1' || type == 'E' || type == 'N' || type == 'G') on_other_message(message);
   if (capture_.active()) capture_.on_message(message, variables_, context_);
-  return true;
+  return !tracker_.awaits_execution();
 }
 
 void Session::on_other_message(const protocol::Message& message) {
@@ -161,7 +195,12 @@ void Session::on_call(const protocol::Call& call) {
   if (call.error && failure_.step == nullptr) failure_.step = &step;
   if (step.program == context_.plan.connect_script()) return;
   if (measured_) context_.tally.step(step).record(step, call);
-  recorder_.record(protocol::Call{step.statement, call.time, call.rows, call.error, call.batched});
+  if (calls_.statement != step.statement || calls_.time != call.time || calls_.batched != call.batched ||
+      calls_.error || call.error) {
+    record_calls();
+  }
+  if (call_count_++ == 0) calls_ = {step.statement, call.time, 0, call.error, call.batched};
+  calls_.rows += call.rows;
 }
 
 void Session::on_late_error(protocol::StatementId id, protocol::SqlState error) {

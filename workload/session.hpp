@@ -58,6 +58,10 @@ class Session final : private protocol::Tracker::Listener {
   void parse(const Step& step, Time now);
   void execute(const Step& step, Time now);
 
+  void take_executions(Bytes& bytes);
+  void settle();
+  void record_calls();
+
   std::size_t keep(char type) const;
   bool only_counts(char type) const { return (type == 'D' || type == 'd') && !capture_.active(); }
   void on_run(const protocol::Run& run);
@@ -80,6 +84,8 @@ class Session final : private protocol::Tracker::Listener {
   const Step* preparing_ = nullptr;
   Failure failure_;
   std::string farewell_;
+  protocol::Call calls_;  // A pipeline's calls of one statement that share a time are recorded together.
+  std::uint32_t call_count_ = 0;
   Time now_;
   Duration idle_{};
   bool measured_ = false;

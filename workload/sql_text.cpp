@@ -137,6 +137,7 @@ SqlText SqlText::scan(Cursor& cursor, VariableNames& names) {
     const std::string_view rest = text.substr(at + 1);
     const std::string_view name(rest.begin(), std::ranges::find_if_not(rest, is_name_part));
     sql.uses.push_back({at, name.size() + 1, names.intern(name), scanner.quoted[at]});
+    if (!scanner.quoted[at]) sql.parameters.push_back(sql.uses.back().variable);
     at += name.size() + 1;
   }
   return sql;

@@ -27,6 +27,7 @@ struct SqlText {
 
   std::string text;
   std::vector<Use> uses;
+  std::vector<VariableId> parameters;  // Those of the uses that are not quoted.
 };
 
 }  // namespace pgdyno::workload

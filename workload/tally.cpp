@@ -38,6 +38,8 @@ void Tally::record(const Outcome& outcome) {
   service_time_.record(outcome.latency - outcome.lag);
 }
 
+void Tally::note_undefined(const Step& step, VariableId variable) { undefined.insert({step.index, variable}); }
+
 metrics::Totals Tally::totals(std::size_t script) const {
   using Kind = Outcome::Kind;
   const ScriptTally& tally = scripts_[script];

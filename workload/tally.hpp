@@ -46,6 +46,7 @@ class Tally {
   Tally(const Options& options, const Plan& plan);
 
   void record(const Outcome& outcome);
+  void note_undefined(const Step& step, VariableId variable);
   StepTally& step(const Step& step) { return steps_[step.index]; }
 
   // Safe from any thread at any time.

@@ -40,14 +40,14 @@ bool Value::to_boolean() const {
 
 std::int64_t Value::rounded() const {
   if (!is_real()) refuse("int");
-  const double nearest = std::rint(real_);
+  const double nearest = std::rint(as_real());
   if (nearest >= -0x1p63 && nearest < 0x1p63) return static_cast<std::int64_t>(nearest);
-  throw Error(fmt::format("double to int overflow: {} does not fit in 64 bits", real_));
+  throw Error(fmt::format("double to int overflow: {} does not fit in 64 bits", as_real()));
 }
 
 double Value::to_real() const {
   if (type_ < Type::integer) refuse("double");
-  return is_real() ? real_ : static_cast<double>(integer_);
+  return is_real() ? as_real() : static_cast<double>(integer_);
 }
 
 void Value::refuse(std::string_view wanted) const {
@@ -58,11 +58,12 @@ void Value::append_to(std::string& out) const {
   if (type_ == Type::integer) return append_integer(out, integer_);
   if (!is_real()) {
     out += is_null() ? "NULL" : integer_ != 0 ? "true" : "false";
-  } else if (!std::isfinite(real_)) {
-    out += std::isnan(real_) ? "NaN" : real_ > 0 ? "Infinity" : "-Infinity";
+  } else if (!std::isfinite(as_real())) {
+    out += std::isnan(as_real()) ? "NaN" : as_real() > 0 ? "Infinity" : "-Infinity";
   } else {
     std::array<char, 32> digits{};
-    out.append(digits.data(), std::to_chars(digits.begin(), digits.end(), real_, std::chars_format::general, 15).ptr);
+    out.append(digits.data(),
+               std::to_chars(digits.begin(), digits.end(), as_real(), std::chars_format::general, 15).ptr);
   }
 }
 

@@ -1,6 +1,7 @@
 // The values of the script language, and their conversions. A conversion that is not allowed throws Error.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -13,9 +14,9 @@ class Value {
   enum class Type : std::uint8_t { null, boolean, integer, real };
 
   Value() = default;
-  static Value boolean(bool value) { return {Type::boolean, value ? 1 : 0, 0}; }
-  static Value integer(std::int64_t value) { return {Type::integer, value, 0}; }
-  static Value real(double value) { return {Type::real, 0, value}; }
+  static Value boolean(bool value) { return {Type::boolean, value ? 1 : 0}; }
+  static Value integer(std::int64_t value) { return {Type::integer, value}; }
+  static Value real(double value) { return {Type::real, std::bit_cast<std::int64_t>(value)}; }
   // Reads what -D, \gset or \aset stored.
   static std::optional<Value> parse(std::string_view text);
 
@@ -27,21 +28,22 @@ class Value {
   std::int64_t to_integer() const { return type_ == Type::integer ? integer_ : rounded(); }
   double to_real() const;
   // For \if and CASE, which take anything: NULL and zero are false.
-  bool truth() const { return integer_ != 0 || real_ != 0; }
+  bool truth() const { return is_real() ? as_real() != 0 : integer_ != 0; }
 
   void append_to(std::string& out) const;
   // As debug() prints it: "int 5".
   std::string describe() const;
 
  private:
-  Value(Type type, std::int64_t integer, double real) : type_(type), integer_(integer), real_(real) {}
+  Value(Type type, std::int64_t integer) : type_(type), integer_(integer) {}
+
+  double as_real() const { return std::bit_cast<double>(integer_); }
 
   std::int64_t rounded() const;
   [[noreturn]] void refuse(std::string_view wanted) const;
 
   Type type_ = Type::null;
-  std::int64_t integer_ = 0;
-  double real_ = 0;
+  std::int64_t integer_ = 0;  // Or a real's bits, so that a value fits in two registers.
 };
 
 }  // namespace pgdyno::workload

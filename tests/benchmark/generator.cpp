@@ -2,8 +2,9 @@
 #include <fmt/core.h>
 #include <sys/resource.h>
 
-#include <thread>
+#include <numeric>
 
+#include "base/text.hpp"
 #include "tests/benchmark/trial.hpp"
 
 namespace pgdyno::test {
@@ -44,15 +45,12 @@ class GeneratorBenchmark {
     Table table(settings_, "Generator: µs of CPU for a transaction", {"uring", "asio", "pgbench", "floor"},
                 "pgbench ÷ ours",
                 [](const std::vector<double>& figures, std::size_t ours) { return figures[pgbench] / figures[ours]; });
-    for (const int clients : {1, 64, 1000, 10000}) {
+    for (const int clients : {1, 64, 1000}) {
       table.row(fmt::format("{} client{}", clients, clients > 1 ? "s" : ""),
                 [&](std::size_t contender) -> std::optional<double> {
-                  // pgbench's -T includes connecting, which can take all of it.
-                  if (contender == pgbench && clients > 1000) return std::nullopt;
                   if (contender != floor)
                     return cpu_per_transaction(tool(contender) + load(select_script, clients) + Words{conninfo(port_)});
-                  // The floor has room for about 8000 clients.
-                  if (settings_.floor.empty() || clients > 8000) return std::nullopt;
+                  if (settings_.floor.empty()) return std::nullopt;
                   return cpu_per_transaction({settings_.floor, "client", std::to_string(port_), std::to_string(clients),
                                               std::to_string(settings_.seconds), "uring"});
                 });
@@ -68,6 +66,21 @@ class GeneratorBenchmark {
     row("1000 clients paced at 10,000 a second", load(select_script, 1000) + Words{"-R10000"}, false);
     row("pipelines of 50, 64 clients", load(pipeline + "\\endpipeline\n", 64), false);
     row("10,000-row results, 4 clients, real server", load(rows_script, 4), true);
+  }
+
+  // Without connecting, which at 10,000 clients would be much of a short run.
+  void many_clients() {
+    Table table(settings_, "Generator: µs of CPU for a transaction, once connected", {"uring", "asio", "pgbench"});
+    for (const int clients : {1000, 10000}) {
+      table.row(fmt::format("{} clients", clients), [&](std::size_t contender) {
+        const Running running(endless(contender, clients));
+        const auto seconds = static_cast<std::size_t>(settings_.seconds);
+        wait_for_progress(running, 2);
+        const double before = cpu_us_of(running.id());
+        const std::vector<double> rates = wait_for_progress(running, 2 + seconds);
+        return (cpu_us_of(running.id()) - before) / std::reduce(rates.begin() + 2, rates.end());
+      });
+    }
   }
 
   void memory() {
@@ -110,10 +123,29 @@ class GeneratorBenchmark {
             "-T", std::to_string(settings_.seconds)};
   }
 
+  Words endless(std::size_t contender, int clients) const {
+    return on_first_core() + tool(contender) + load(select_script, clients) + Words{"-T120", "-P1", conninfo(port_)};
+  }
+
+  // The tps of each progress line.
+  static std::vector<double> wait_for_progress(const Running& running, std::size_t lines) {
+    std::vector<double> rates;
+    const auto enough = [&] {
+      const std::string text = running.err();
+      rates.clear();
+      for (const std::string_view line : split(text, '\n')) {
+        if (line.starts_with("progress") && line.find(" tps") != std::string::npos)
+          rates.push_back(number_after(std::string(line), " s, "));
+      }
+      return rates.size() >= lines;
+    };
+    if (!eventually(enough)) throw Error("a run showed no progress:\n" + running.err());
+    return rates;
+  }
+
   double peak_kib(std::size_t contender, int clients) const {
-    Running running(on_first_core() + tool(contender) + load(select_script, clients) +
-                    Words{"-T60", "-P1", conninfo(port_)});
-    eventually([&running] { return running.err().find("progress") != std::string::npos; });
+    const Running running(endless(contender, clients));
+    wait_for_progress(running, 1);
     return memory_kib(running.id(), "VmHWM");
   }
 
@@ -127,6 +159,7 @@ class GeneratorBenchmark {
 void measure_generator(const Settings& settings) {
   GeneratorBenchmark benchmark(settings);
   benchmark.cpu();
+  benchmark.many_clients();
   benchmark.memory();
   benchmark.real_server_results();
 }
