@@ -10,6 +10,7 @@
 #include "base/version.hpp"
 #include "cli/commands.hpp"
 #include "cli/config_file.hpp"
+#include "cli/same_file.hpp"
 #include "cli/tables.hpp"
 #include "metrics/result_file.hpp"
 
@@ -29,6 +30,10 @@ struct ProxyCommand {
 std::string path(Arg argument) {
   if (argument.text.empty()) throw Error(argument.option + " is empty", "Name a file, or leave the option out.");
   return argument.text;
+}
+
+std::uint64_t megabytes(Arg argument, double lowest, double highest) {
+  return static_cast<std::uint64_t>(argument.number(lowest, highest) * (1U << 20U));
 }
 
 std::vector<OptionGroup> option_groups(ProxyCommand& command) {
@@ -72,6 +77,15 @@ std::vector<OptionGroup> option_groups(ProxyCommand& command) {
         {0, "max-portals", "N", "portals tracked on a connection (1000)", count(o.tracking.portals, 100000)},
         {0, "max-pending", "N", "unanswered requests tracked on a connection (250000)",
          count(o.tracking.pending, 100000000)}}},
+      {"Capture, for pgdyno replay",
+       {{0, "capture", "FILE", "record all requests, with their real data, in this new file",
+         [&o](Arg a) { o.capture.path = path(a); }},
+        {0, "capture-max-size", "MB", "end the capture before its file grows beyond this",
+         [&o](Arg a) { o.capture.max_size = megabytes(a, 0.001, 1e9); }},
+        {0, "capture-max-time", "SECONDS", "end the capture after this long",
+         [&o](Arg a) { o.capture.max_time = a.seconds(0.001); }},
+        {0, "capture-buffer", "MB", "traffic that may wait for the disk, for each thread (64)",
+         [&o](Arg a) { o.capture.buffer = megabytes(a, 1, 65536); }}}},
       {"Output",
        {{0, "json", "FILE", "write the whole result to this file at exit",
          [&command](Arg a) { command.json = path(a); }},
@@ -117,6 +131,12 @@ ProxyCommand parse_proxy(const Invocation& invocation) {
     throw Error("--tls-cert and --tls-passthrough exclude each other", "Leave one out.");
   if (options.tls_required && !terminates && !options.tls_passthrough) {
     throw Error("--tls-required needs a way to offer TLS", "Add --tls-cert and --tls-key, or --tls-passthrough.");
+  }
+  if (options.capture.path.empty() && (options.capture.max_size || options.capture.max_time)) {
+    throw Error("a limit for the capture was given, but no file", "Add --capture FILE.");
+  }
+  if (command.json && same_file(*command.json, options.capture.path)) {
+    throw Error("--json would overwrite the capture", "Give each a file of its own.");
   }
   return command;
 }

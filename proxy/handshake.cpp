@@ -256,7 +256,8 @@ void Handshake::after_gate(const LoginGate::Output& output, Bytes behind_login) 
   link_.client->send(output.to_client);
   if (const std::optional<Refusal>& refusal = gate_.refusal()) return refuse(*refusal);
   if (gate_.approved()) {
-    link_.observer = std::make_unique<Observer>(context_.observing, startup_, peer_.host(), startup_time_);
+    link_.observer =
+        std::make_unique<Observer>(context_.observing, startup_, peer_.host(), startup_time_, Clock::now());
     link_.from_server = behind_login;
     link_.from_client = gate_.take_held();
     return finish();

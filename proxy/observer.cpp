@@ -53,12 +53,14 @@ struct Observer::Replies {
   }
   bool on_message(const Message& message) const {
     self.context_.shard.count_message(Direction::backend, message.type, message.wire_size());
+    if (self.tap_) self.tap_->reply(message);
     self.on_backend_message(message);
     return !self.lost_;
   }
   static bool only_counts(char type) { return type == 'D' || type == 'd'; }
   void on_run(const protocol::Run& run) const {
     self.context_.shard.count_message(Direction::backend, run.type, run.bytes, run.messages);
+    if (self.tap_) self.tap_->replies(run.type, run.messages);
     if (!self.replication_) self.tracker_.replies(run.type, run.messages, self.now_);
   }
 
@@ -66,18 +68,25 @@ struct Observer::Replies {
 };
 
 Observer::Observer(ObserverContext& context, const protocol::StartupPacket& startup, std::string_view client,
-                   Time startup_time)
+                   Time startup_time, Time approved)
     : context_(context),
       recorder_(context.shard, labels_of(startup, client)),
       tracker_(*this, context.options.tracking),
       startup_time_(startup_time),
       replication_(asks_for_replication(startup)) {
+  if (context.capturing()) {
+    using Mode = capture::Opening::Mode;
+    const Time now = std::max(approved, startup_time);
+    const Mode mode = replication_ ? Mode::replication : Mode::ordinary;
+    tap_.emplace(*context.capture, capture::Opening{mode, now - startup_time, std::string(client), startup}, now);
+  }
   after_read();
 }
 
 void Observer::from_client(Bytes bytes, Time now) {
   if (lost_) return;
   now_ = now;
+  if (tap_) tap_->from_client(bytes, now);
   Requests sink{*this};
   requests_.feed(bytes, sink);
   after_read();
@@ -88,6 +97,7 @@ void Observer::from_server(Bytes bytes, Time now) {
   now_ = now;
   Replies sink{*this};
   replies_.feed(bytes, sink);
+  if (tap_) tap_->end_read(now, !replies_.between_messages());
   tracker_.settle(now, !replies_.between_messages());
   after_read();
 }
@@ -222,11 +232,12 @@ void Observer::after_read() {
 
 void Observer::lose_track(const char* reason, bool undecodable) {
   if (std::exchange(lost_, true)) return;
+  if (tap_) tap_->close(now_);
   if (undecodable) context_.shard.count(metrics::Event::decode_error);
   context_.shard.count(metrics::Event::lost_track);
   context_.log.limited(Log::Level::warning, "untracked",
-                       fmt::format("the connection of server process {} is relayed on without timing: {}",
-                                   recorder_.connection().backend_pid.get(), reason));
+                       fmt::format("the connection of server process {} is relayed on without timing{}: {}",
+                                   recorder_.connection().backend_pid.get(), tap_ ? " or capture" : "", reason));
 }
 
 void Observer::set_waiting_for_client(bool waiting, Time now) {
@@ -235,7 +246,12 @@ void Observer::set_waiting_for_client(bool waiting, Time now) {
   after_read();
 }
 
+void Observer::on_client_end(Time now) {
+  if (tap_) tap_->hang_up(now);
+}
+
 void Observer::finish(Time now) {
+  if (tap_) tap_->close(now);
   set_waiting_for_client(false, now);
   now_ = now;
   if (!lost_) tracker_.finish(now);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/log.hpp"
+#include "capture/tap.hpp"
 #include "metrics/recorder.hpp"
 #include "protocol/framer.hpp"
 #include "proxy/options.hpp"
@@ -16,13 +17,16 @@ struct ObserverContext {
   metrics::Shard& shard;
   Log& log;
   SqlReaderPool readers;
+  capture::Writer::Lane* capture = nullptr;
+
+  bool capturing() const { return capture != nullptr && capture->active(); }
 };
 
 class Observer final : private protocol::Tracker::Listener {
  public:
-  // `startup_time` is when the StartupMessage arrived.
-  Observer(ObserverContext& context, const protocol::StartupPacket& startup, std::string_view client,
-           Time startup_time);
+  // `startup_time` is when the StartupMessage arrived, and `approved` when the login was.
+  Observer(ObserverContext& context, const protocol::StartupPacket& startup, std::string_view client, Time startup_time,
+           Time approved = {});
   Observer(const Observer&) = delete;
   Observer& operator=(const Observer&) = delete;
   ~Observer() = default;
@@ -31,6 +35,7 @@ class Observer final : private protocol::Tracker::Listener {
   void from_server(Bytes bytes, Time now);
   // The relay stopped reading from the server because the client does not keep up, or went on.
   void set_waiting_for_client(bool waiting, Time now);
+  void on_client_end(Time now);
   void finish(Time now);
 
   // Outside any transaction and between messages, so ending the connection now would lose nothing.
@@ -62,6 +67,7 @@ class Observer final : private protocol::Tracker::Listener {
   protocol::Framer requests_;
   protocol::Framer replies_;
   std::unique_ptr<SqlReader> sql_;
+  std::optional<capture::Tap> tap_;
   protocol::SqlDialect dialect_;
   Time now_;
   Time startup_time_;

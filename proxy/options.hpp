@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "capture/writer.hpp"
 #include "metrics/exporter.hpp"
 #include "metrics/registry.hpp"
 #include "net/loop.hpp"
@@ -33,6 +34,7 @@ struct Options {
   std::optional<Duration> slow_statement;
   protocol::TrackerLimits tracking;
   metrics::SeriesLimits series;
+  capture::WriterOptions capture;  // None while its path is empty.
 };
 
 // Reads --upstream: HOST:PORT or a socket folder, which mean no TLS, or a URI or keyword string with libpq's TLS

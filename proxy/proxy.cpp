@@ -8,6 +8,7 @@
 #include "metrics/timeline.hpp"
 #include "net/listener.hpp"
 #include "net/worker.hpp"
+#include "proxy/capturing.hpp"
 #include "proxy/handshake.hpp"
 
 namespace pgdyno::proxy {
@@ -19,7 +20,7 @@ struct Budget {
     // For logins, cancel requests and refusals while every place is taken.
     constexpr std::size_t spare_sessions = 512;
     constexpr std::size_t per_loop = 5;
-    const std::size_t fixed = 14 + per_loop * (options.threads + 1);
+    const std::size_t fixed = 14 + per_loop * (options.threads + 1) + (options.capture.path.empty() ? 0 : 1);
     const std::size_t wanted = fixed + http_connections + 2 * (options.max_connections + spare_sessions);
     const std::size_t limit = raise_descriptor_limit(wanted);
     if (limit < fixed + 12) {
@@ -44,8 +45,8 @@ struct Budget {
 // One thread and its clients. Each is first a Handshake and then a Relay.
 class Lane {
  public:
-  Lane(net::Loop& owner, net::Io io, Shared& shared, metrics::Shard& shard)
-      : worker_(owner, io), context_{shared, worker_.loop(), {shared.options, shard, shared.log, {}}} {}
+  Lane(net::Loop& owner, net::Io io, Shared& shared, metrics::Shard& shard, capture::Writer::Lane* capture)
+      : worker_(owner, io), context_{shared, worker_.loop(), {shared.options, shard, shared.log, {}, capture}} {}
   Lane(const Lane&) = delete;
   Lane& operator=(const Lane&) = delete;
   ~Lane() {
@@ -163,7 +164,11 @@ struct Proxy::State {
     check_not_own_upstream(options.upstream.hosts[0], *sockets);
     shared.max_connections = budget.connections;
     if (options.metrics) exporter.emplace(registry, *options.metrics, budget.http_connections);
-    for (metrics::Shard& shard : registry.shards()) lanes.emplace_back(loop, io, shared, shard);
+    // After all that is likely to fail, since a file that is left behind would refuse the next start.
+    if (!options.capture.path.empty()) capturing.emplace(options.capture, registry, log);
+    for (metrics::Shard& shard : registry.shards()) {
+      lanes.emplace_back(loop, io, shared, shard, capturing ? &capturing->lane(shard.index) : nullptr);
+    }
     listener.emplace(loop, *sockets, [this](Descriptor socket, const net::Address& peer) {
       std::ranges::min_element(lanes, {}, &Lane::load)->add(std::move(socket), peer);
       update_listener();
@@ -194,6 +199,7 @@ struct Proxy::State {
     const Time now = Clock::now();
     const auto seconds = (now - start) / 1s;
     timeline.sample(now - start, registry.totals());
+    if (capturing) capturing->report();
     if (seconds % 60 == 0) registry.statements().evict_idle(now);
     ticker.set(start + (seconds + 1) * 1s);
   }
@@ -207,6 +213,7 @@ struct Proxy::State {
   std::optional<net::ListeningSockets> sockets;
   const net::Address address;
   std::optional<metrics::Exporter> exporter;
+  std::optional<Capturing> capturing;
   std::list<Lane> lanes;
   std::optional<net::Listener> listener;
   net::Timer ticker;
@@ -253,6 +260,7 @@ metrics::Result Proxy::stop() {
                      {"run/threads", static_cast<std::int64_t>(state.options.threads)},
                      {"run/io", std::string(net::io_name(state.io))}};
   metrics::describe_machine(result.settings);
+  if (state.capturing) state.capturing->finish(result);
   return result;
 }
 

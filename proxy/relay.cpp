@@ -26,6 +26,9 @@ Relay::Relay(Context& context, Link link, std::function<void()> on_done)
   client_.socket->set_handler(client_);
   if (server_.socket) server_.socket->set_handler(server_);
   const Time now = Clock::now();
+  if (opaque_ && context_.observing.capturing()) {
+    capture::Tap(*context_.observing.capture, {capture::Opening::Mode::opaque}, now).close(now);
+  }
   if (!link.from_server.empty()) forward(server_, link.from_server, now);
   if (!link.from_client.empty()) forward(client_, link.from_client, now);
   if (link.client_ended) on_end(client_);
@@ -56,6 +59,7 @@ void Relay::on_end(Side& side) {
   if (&side == &server_) return drop_server();
   // The client may have closed only its half, so replies go on until the server ends or a write fails.
   client_.ended = true;
+  if (observer_) observer_->on_client_end(Clock::now());
   if (server_.socket) server_.socket->shutdown();
   check_done();
 }
