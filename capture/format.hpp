@@ -85,6 +85,9 @@ class BlockBuilder {
   void add(const Record& record);
   // Adds bytes that should be records already.
   void add_encoded(Bytes records) { records_.append(records); }
+  // For when the blocks after this time were never written.
+  void rewind(Duration time) { latest_ = time; }
+  Duration time() const { return latest_; }
   std::size_t size() const { return records_.size(); }
   // The block with its header, valid until the next call. Blocks are numbered from 0.
   Bytes finish(std::uint32_t number);

@@ -97,7 +97,7 @@ void Writer::run() {
   for (Lane& lane : lanes_) lane.ring_.look();
   collect(stopped);
   write_block();
-  if (!cut_short_) written_to_ = stopped;
+  if (!cut_short_) written_to_ = std::max(written_to_, stopped);
   write_end_mark();
   if (::fsync(file_.get()) != 0 && errno != EINVAL) fail(errno_text(errno));
 }
@@ -117,7 +117,6 @@ bool Writer::collect(Duration until) {
     if (source == nullptr) break;
     builder_.add(first);
     source->pop(first);
-    collected_to_ = first.time;
     taken += first.payload.size();
     // Under a small limit, smaller blocks come closer to it.
     if (builder_.size() >= std::min<std::uint64_t>(block_size, options_.max_size.value_or(UINT64_MAX) / 4))
@@ -140,9 +139,8 @@ void Writer::write_block() {
   }
   if (!write_at_end(block)) return fail(errno_text(errno));
   ++blocks_;
-  written_to_ = collected_to_;
-  last_offsets_.push_back(offset);
-  if (last_offsets_.size() > 3) last_offsets_.pop_front();
+  last_starts_.emplace_back(offset, std::exchange(written_to_, builder_.time()));
+  if (last_starts_.size() > 3) last_starts_.pop_front();
 }
 
 bool Writer::write_at_end(Bytes bytes) {
@@ -162,12 +160,13 @@ bool Writer::write_at_end(Bytes bytes) {
 void Writer::write_end_mark() {
   while (true) {
     const auto reason = static_cast<char>(status().ended.value_or(EndReason::shutdown));
+    builder_.rewind(written_to_);
     builder_.add({Kind::end, 0, written_to_, {&reason, 1}});
     if (write_at_end(builder_.finish(blocks_))) break;
     fail(errno_text(errno));
-    if (last_offsets_.empty()) break;
-    size_ = last_offsets_.back();
-    last_offsets_.pop_back();
+    if (last_starts_.empty()) break;
+    std::tie(size_, written_to_) = last_starts_.back();
+    last_starts_.pop_back();
     --blocks_;
   }
   if (::ftruncate(file_.get(), static_cast<off_t>(size_.load())) != 0) fail(errno_text(errno));

@@ -87,8 +87,7 @@ class Writer {
   Descriptor file_;
   BlockBuilder builder_;
   std::uint32_t blocks_ = 0;
-  std::deque<std::uint64_t> last_offsets_;
-  Duration collected_to_{};
+  std::deque<std::pair<std::uint64_t, Duration>> last_starts_;  // Of the latest blocks, in the file and in time.
   Duration written_to_{};
   std::thread thread_;
 };

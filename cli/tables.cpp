@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "workload/replay_comparison.hpp"
 
 namespace pgdyno::cli {
 namespace {
@@ -73,7 +74,66 @@ std::string incidents(const metrics::Result& result, const metrics::LoadResult& 
   return text.empty() ? text : "\n" + text;
 }
 
+std::string replay_totals(const metrics::Result& result, const metrics::ReplayResult& replay) {
+  std::string text =
+      fmt::format("replayed {:.3f} s of capture in {:.3f} s at speed {}{}\n", to_seconds(replay.captured_duration),
+                  to_seconds(result.duration), replay.speed > 0 ? fmt::format("{:g}", replay.speed) : "max",
+                  replay.interrupted ? ", until it was interrupted" : "");
+  text += fmt::format("transactions: {}, of which {} rolled back (captured: {} and {}); {:.1f} a second\n",
+                      result.totals.transactions(), result.totals.failed, replay.captured.transactions(),
+                      replay.captured.failed, result.tps());
+  text += fmt::format("connections: {}, at most {} at once (captured: {}); {} failed, {} skipped\n", replay.connections,
+                      replay.peak_connections, replay.captured_peak_connections, replay.failed_connections,
+                      replay.skipped_connections);
+  text += fmt::format("statements not run: {} lost with their connection, {} that lost a race in the capture\n",
+                      replay.lost_statements, replay.skipped_statements);
+  if (replay.speed > 0) {
+    text += fmt::format("behind the capture: at most {:.3f} s, and {:.3f} s at the end\n", to_seconds(replay.lag.max),
+                        to_seconds(replay.behind_at_end));
+  }
+  return text + fmt::format("blocked to keep the order: {:.3f} s in {} waits; {} given up\n",
+                            replay.order_waits.sum_ns / 1e9, replay.order_waits.count, replay.abandoned_waits);
+}
+
+std::string change_rows(const workload::StatementChange& change) {
+  const auto side = [](std::string_view name, const metrics::Distribution& times, std::uint64_t rows,
+                       const std::map<std::string, std::uint64_t>& errors) {
+    std::uint64_t failed = 0;
+    for (const auto& [sqlstate, count] : errors) failed += count;
+    return fmt::format("|   {:<13}{:>11} {:>9.3f} {:>9.3f} {:>9.3f} {:>11} {:>7}\n", name, times.count,
+                       to_milliseconds(times.mean()), to_milliseconds(times.percentile(0.5)),
+                       to_milliseconds(times.percentile(0.99)), rows, failed);
+  };
+  const metrics::StatementResult& statement = *change.statement;
+  std::string verdict = change.added_s ? fmt::format("{:+.0f}%, {:+.3f} s", *change.mean_change_pct, *change.added_s)
+                                       : std::string("on one side only");
+  for (const auto& [sqlstate, count] : change.new_errors) {
+    verdict += fmt::format(", {} new errors {}", count, printable(sqlstate));
+  }
+  return fmt::format("| {}: {}  [{}]\n", printable(statement.database), one_line(statement.query), verdict) +
+         side("capture", change.captured.latency, change.captured.rows, change.captured.errors) +
+         side("replay", statement.latency, statement.rows, statement.errors);
+}
+
 }  // namespace
+
+std::string replay_tables(const metrics::Result& result) {
+  const metrics::ReplayResult replay = result.replay.value_or(metrics::ReplayResult());
+  std::string text = replay_totals(result, replay) + heading("percentiles (ms)") +
+                     row("transaction", result.totals.latency) + row("  captured", replay.captured.latency);
+  if (replay.speed > 0) text += row("lag", replay.lag);
+  text += row("order wait", replay.order_waits) + row("connecting", replay.connect_time);
+
+  const std::vector<workload::StatementChange> changes = workload::compare_with_capture(result);
+  if (changes.empty()) return text;
+  text += fmt::format("\n{:<22}{:>6}{:>10}{:>10}{:>10}{:>12}{:>8}\n", "worst change first", "calls", "mean ms", "p50",
+                      "p99", "rows", "errors");
+  for (std::size_t i = 0; i < std::min(changes.size(), top_statements); ++i) text += change_rows(changes[i]);
+  if (changes.size() > top_statements) {
+    text += fmt::format("statements not listed: {}; --json has them all\n", changes.size() - top_statements);
+  }
+  return text;
+}
 
 std::string bench_tables(const metrics::Result& result, const metrics::LoadResult& load) {
   if (result.totals.transactions() == 0) return incidents(result, load);

@@ -11,4 +11,7 @@ std::string bench_tables(const metrics::Result& result, const metrics::LoadResul
 // The totals, and the statements that took the most time.
 std::string proxy_tables(const metrics::Result& result);
 
+// A replay's totals beside the capture's, how far it fell behind, and the statements, worst change first.
+std::string replay_tables(const metrics::Result& result);
+
 }  // namespace pgdyno::cli

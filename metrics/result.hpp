@@ -149,6 +149,7 @@ struct ReplayResult {
   std::uint64_t failed_connections = 0;   // Could not log in, or ended before they did in the capture.
   std::uint64_t lost_statements = 0;      // The captured calls that those never finished.
   std::uint64_t skipped_connections = 0;  // Replication, and TLS that the proxy passed through.
+  std::uint64_t skipped_statements = 0;   // They lost a race in the capture, and were made to fail without running.
 };
 
 // The members of a ReplayResult under their names in the file.
@@ -159,6 +160,7 @@ inline constexpr auto replay_counts = std::to_array<std::pair<const char*, std::
     {"failed_connections", &ReplayResult::failed_connections},
     {"lost_statements", &ReplayResult::lost_statements},
     {"skipped_connections", &ReplayResult::skipped_connections},
+    {"skipped_statements", &ReplayResult::skipped_statements},
     {"abandoned_waits", &ReplayResult::abandoned_waits},
 });
 inline constexpr auto replay_times = std::to_array<std::pair<const char*, Distribution ReplayResult::*>>({

@@ -47,6 +47,7 @@ class Survey {
     open_.clear();
     metrics::Result& result = summary_.result = registry_.result();
     result.duration = length;
+    summary_.length = length - first_login_.value_or(length);
     result.timeline = timeline_.finish(length, result.totals);
     std::int64_t calls = 0;
     for (const metrics::StatementResult& statement : result.statements) {
@@ -87,6 +88,7 @@ class Survey {
       ++summary_.skipped;
       return;
     }
+    if (!first_login_) first_login_ = record.time - std::min(record.time, opening.login);
     const Account account = Account::of(opening.startup);
     const Account shown = map_ ? map_(account) : account;
     const metrics::ConnectionLabels labels{shown.user, shown.database, "", opening.client};
@@ -120,6 +122,7 @@ class Survey {
   metrics::Timeline timeline_;
   metrics::Totals totals_;
   Duration next_sample_ = 1s;
+  std::optional<Duration> first_login_;
   std::int64_t logged_in_ = 0;
   std::int64_t peak_logged_in_ = 0;
   std::string server_version_;

@@ -1,5 +1,7 @@
 #include "workload/replay_meter.hpp"
 
+#include "base/text.hpp"
+
 namespace pgdyno::workload {
 namespace {
 
@@ -96,6 +98,11 @@ void ReplayMeter::set_counting(bool counting, Time now) {
   if (counting == counting_) return;
   settle(now, false);
   counting_ = counting;
+}
+
+std::string ReplayMeter::running_text() {
+  if (!recorder_ || tracker_.pending() == 0) return "nothing";
+  return printable(recorder_->statement(tracker_.running().statement).query, 120);
 }
 
 void ReplayMeter::show() {

@@ -39,6 +39,8 @@ class ReplayMeter final : private protocol::Tracker::Listener {
   bool lost() const { return tracker_.lost(); }
   protocol::TransactionStatus status() const { return tracker_.status(); }
   protocol::SqlDialect dialect() const { return dialect_; }
+  // The normalised text of what is running, for messages.
+  std::string running_text();
 
  private:
   protocol::Statement identify(std::string_view sql);
