@@ -34,6 +34,8 @@ Match find_long(std::string_view name, std::span<const OptionGroup> groups) {
       return group.takes_abbreviations_first == first && option.name.starts_with(name);
     });
   }
+  const auto newer = [](const Match& match) { return match.option->newer; };
+  if (!std::ranges::all_of(matches, newer)) std::erase_if(matches, newer);
   if (matches.size() == 1) return matches[0];
 
   std::vector<std::string> candidates;

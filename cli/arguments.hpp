@@ -34,6 +34,8 @@ struct Option {
   std::string_view value;  // What the help calls it; empty for a flag.
   std::string_view help;
   std::function<void(const Argument&)> apply;
+  // For an option that came after the first release: an abbreviation means it only if it fits no other.
+  bool newer = false;
 };
 
 struct OptionGroup {

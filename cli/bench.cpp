@@ -6,9 +6,11 @@
 #include "cli/password.hpp"
 #include "cli/pgbench_output.hpp"
 #include "cli/tables.hpp"
+#include "cli/tpcc.hpp"
 #include "metrics/exporter.hpp"
 #include "metrics/result_file.hpp"
 #include "workload/generator.hpp"
+#include "workload/tpcc_loader.hpp"
 
 namespace pgdyno::cli {
 namespace {
@@ -65,7 +67,10 @@ bool report(const BenchCommand& command, const workload::Target& target, const m
     }
   };
   if (!command.run.exit_on_abort || load.aborted_clients == 0) {
-    attempt([&] { Invocation::print(pgbench_summary(command, target, result, load) + bench_tables(result, load)); });
+    attempt([&] {
+      Invocation::print(pgbench_summary(command, target, result, load) + bench_tables(result, load) +
+                        (command.run.tpcc ? tpcc_table(result, load) : ""));
+    });
   }
   if (const std::optional<std::string>& path = command.json)
     attempt([&, &file = *path] { write_whole_file(file, metrics::to_json(result)); });
@@ -82,12 +87,21 @@ int run_bench(Invocation& invocation) {
   Log log(invocation.program, Log::Style::terminal, command.debug ? Log::Level::debug : Log::Level::info);
   net::Server server(connection_settings(command, log));
   invocation.catch_signals();
+  const auto check = [&] {
+    const bool passed = !command.check || print_tpcc_check(*connect(invocation.loop, server, log));
+    return passed ? exit_done : exit_threshold_missed;
+  };
   if (command.initialize) {
-    workload::load_tables(*connect(invocation.loop, server, log), command.load, log);
-    return exit_done;
+    const std::unique_ptr<net::BlockingClient> client = connect(invocation.loop, server, log);
+    command.run.tpcc ? workload::tpcc::load_tables(invocation.loop, server, *client, command.load, log)
+                     : workload::load_tables(*client, command.load, log);
   }
+  if (command.initialize || command.only_check) return check();
 
-  if (command.seed_given) log.info(fmt::format("setting random seed to {}", command.run.seed));
+  if (command.run.seed_given) log.info(fmt::format("setting random seed to {}", command.run.seed));
+  if (command.shards_share_json)
+    log.warning("shards that share a file system will overwrite each other's result",
+                "Put {shard} in the name given to --json.");
   if (command.json) check_writable(*command.json);
   workload::Generator generator(invocation.loop, command.run, log);
   std::optional<metrics::Exporter> exporter;
@@ -104,7 +118,7 @@ int run_bench(Invocation& invocation) {
   const metrics::LoadResult load = result.load.value_or(metrics::LoadResult());
   const bool succeeded = report(command, target, result, load, log);
   if (exporter) exporter->wait_for_last_scrape(invocation.loop, log);
-  return load.interrupted ? invocation.interrupted_status() : succeeded ? exit_done : exit_failed;
+  return load.interrupted ? invocation.interrupted_status() : succeeded ? check() : exit_failed;
 }
 
 }  // namespace pgdyno::cli

@@ -9,8 +9,12 @@
 #include "base/text.hpp"
 #include "base/text_file.hpp"
 #include "base/version.hpp"
+#include "cli/shard_options.hpp"
 #include "metrics/exporter.hpp"
+#include "net/worker.hpp"
 #include "workload/builtin.hpp"
+#include "workload/shard.hpp"
+#include "workload/tpcc.hpp"
 #include "workload/variables.hpp"
 
 namespace pgdyno::cli {
@@ -64,17 +68,20 @@ class BenchParser {
   BenchCommand parse() {
     run_.seed = parse_seed({"", "time"});
     if (const char* seed = std::getenv("PGBENCH_RANDOM_SEED")) set_seed({"PGBENCH_RANDOM_SEED", seed});
-    const auto used_for_load = [this](Arg a) { load_option_ = a.option; };
+    const auto used_for_load = [this](Arg a) { load_options_.push_back(a.option); };
     const auto used_for_run = [this](Arg a) {
-      if (a.option != "--io") run_option_ = a.option;
+      if (!is_one_of(a.option, {"--io", "--workload", "--check"})) run_options_.push_back(a.option);
     };
     groups_ = {{"Connecting, and both modes", common_options(), true, nullptr},
                {"Loading the tables (with -i)", load_options(), true, used_for_load},
                {"What to run", script_options(), true, used_for_run},
                {"How to run it", run_options(), true, used_for_run},
                {"What to report", report_options(), true, used_for_run},
-               {"Beyond pgbench", own_options(), false, used_for_run}};
+               {"Beyond pgbench", own_options(), false, used_for_run},
+               {"TPC-C", tpcc_options(), false, used_for_run},
+               {"Many machines", shard_options(), false, used_for_run}};
     read_operands(parse_arguments(invocation_.arguments, groups_));
+    check_tpcc();
     command_.initialize ? check_load() : check_run();
     return std::move(command_);
   }
@@ -95,7 +102,7 @@ class BenchParser {
         {'U', "username", "USER", "user to log in as", connect("user")},
         {'d', "dbname", "DBNAME", "database, connection string or URI", [this](Arg a) { database_ = a.text; }},
         {'i', "initialize", "", "create and fill the tables, and run nothing", set(command_.initialize)},
-        {'s', "scale", "N", "100,000 accounts each; with only -f, the value of :scale",
+        {'s', "scale", "N", "100,000 accounts or one warehouse each; with only -f, the value of :scale",
          [this](Arg a) { run_.scale = command_.load.scale = a.integer(1); }},
         {'n', "no-vacuum", "", "do not vacuum", set(run_.vacuum, false)},
         {0, "debug", "", "log each command that a client runs", set(command_.debug)},
@@ -171,7 +178,7 @@ class BenchParser {
          [this](Arg a) { transactions_ = a.integer(1); }},
         {'T', "time", "SECONDS", "measure for this long", [this](Arg a) { run_.duration = a.integer(1) * 1s; }},
         {'M', "protocol", "MODE", "simple, extended or prepared (simple)",
-         [this](Arg a) { run_.mode = static_cast<workload::QueryMode>(a.choice(workload::query_mode_names)); }},
+         [this](Arg a) { mode_ = static_cast<workload::QueryMode>(a.choice(workload::query_mode_names)); }},
         {'R', "rate", "TPS", "begin transactions at this rate, at random times",
          [this](Arg a) { run_.rate = a.number(1e-6, 1e9); }},
         {'L', "latency-limit", "MS", "count slower transactions as late; with -R, skip those already late",
@@ -220,6 +227,25 @@ class BenchParser {
     };
   }
 
+  std::vector<Option> tpcc_options() {
+    return {
+        {0, "workload", "tpcc", "run the five transactions; with -i, load -s warehouses over -j connections",
+         [this](Arg a) { run_.tpcc = a.choice(std::array<std::string_view, 1>{"tpcc"}) == 0; }, true},
+        {0, "think-times", "", "wait the keying and think times around each transaction", set(think_times_), true},
+        {0, "check", "", "check the consistency conditions: alone, or after a load or a run", set(command_.check),
+         true},
+    };
+  }
+
+  std::vector<Option> shard_options() {
+    return {
+        {0, "shard", "I/N|auto", "do this share of -c and -R; {shard} in --json becomes I",
+         [this](Arg a) { shard_ = parse_shard(a); }, true},
+        {0, "start-at", "TIME", "connect, and start at this time: Unix seconds or ISO 8601",
+         [this](Arg a) { run_.start_at = parse_start_time(a); }, true},
+    };
+  }
+
   void show_version() const {
     Invocation::print(invocation_.program == "pgbench"
                           ? fmt::format("pgbench (PostgreSQL) {} (pgdyno {})\n", pgbench_version, version())
@@ -251,7 +277,7 @@ class BenchParser {
 
   void set_seed(Arg argument) {
     run_.seed = parse_seed(argument);
-    command_.seed_given = true;
+    run_.seed_given = true;
   }
 
   workload::LogOptions& log(Arg argument) {
@@ -280,10 +306,44 @@ class BenchParser {
     command_.command_line = (invocation_.program == "pgbench" ? "pgbench " : "pgdyno bench ") + quote_command(words);
   }
 
+  void check_tpcc() {
+    require(run_.tpcc || (!think_times_ && !command_.check), "--think-times and --check are for TPC-C",
+            "Add --workload tpcc.");
+    if (!run_.tpcc) return;
+    require(run_.scripts.empty(), "--workload tpcc has its own scripts", "Leave out -b, -f, -N and -S.");
+    require(!think_times_ || run_.rate == 0, "--think-times and -R cannot be used together",
+            "Each sets the pace; leave one out.");
+    require(run_.definitions.empty(), "--workload tpcc takes no variables", "Leave out -D.");
+    require(command_.load.scale <= workload::tpcc::max_warehouses, "-s is above the limit of 1000000 warehouses", "");
+    for (const std::string& option : load_options_) {
+      if (is_one_of(option, {"-I", "--init-steps", "--foreign-keys", "--partitions", "--partition-method"}))
+        throw Error(fmt::format("{} is for pgbench's tables", option), "Leave it out with --workload tpcc.");
+    }
+    command_.only_check = command_.check && !command_.initialize && run_options_.empty();
+    if (!command_.initialize) return;
+    const bool jobs_given =
+        std::erase_if(run_options_, [](const std::string& option) { return is_one_of(option, {"-j", "--jobs"}); }) > 0;
+    command_.load.connections = jobs_given ? run_.threads : std::min(net::usable_cores(), 16U);
+  }
+
+  void take_share(const ShardPlace& shard) {
+    require(!command_.check, "--check cannot be used with --shard", "Check once, when all shards have ended.");
+    // So the shards agree on :default_seed without being told.
+    if (run_.start_at && !run_.seed_given)
+      run_.seed = static_cast<std::uint64_t>(run_.start_at->time_since_epoch() / 1us);
+    workload::take_share(run_, shard.index, shard.count);
+    if (!command_.json) return;
+    constexpr std::string_view mark = "{shard}";
+    const std::size_t at = command_.json->find(mark);
+    command_.shards_share_json = at == std::string::npos && shard.from_scheduler && shard.count > 1 &&
+                                 std::getenv("JOB_COMPLETION_INDEX") == nullptr;
+    if (at != std::string::npos) command_.json->replace(at, mark.size(), std::to_string(shard.index));
+  }
+
   void check_load() {
     workload::LoadOptions& load = command_.load;
-    if (!run_option_.empty())
-      throw Error(fmt::format("{} cannot be used with -i, which only loads the tables", run_option_),
+    if (!run_options_.empty())
+      throw Error(fmt::format("{} cannot be used with -i, which only loads the tables", run_options_.back()),
                   "Load first, then run.");
     require(!method_given_ || load.partitions > 0, "--partition-method needs partitions", "Add --partitions N.");
     if (!run_.vacuum) std::erase(load.steps, 'v');
@@ -291,8 +351,8 @@ class BenchParser {
   }
 
   void check_run() {
-    if (!load_option_.empty())
-      throw Error(fmt::format("{} is for loading the tables", load_option_), "Add -i, or leave it out.");
+    if (!load_options_.empty())
+      throw Error(fmt::format("{} is for loading the tables", load_options_.back()), "Add -i, or leave it out.");
     if (!log_option_.empty() && !logging_) throw Error(fmt::format("{} needs a log", log_option_), "Add -l.");
     const bool timed = run_.duration > 0s;
     const bool aggregated = log_.aggregate_interval > 0s;
@@ -308,7 +368,10 @@ class BenchParser {
     run_.transactions = timed ? 0 : static_cast<std::uint64_t>(transactions_.value_or(10));
     run_.time_meta_commands = command_.report_per_command;
     if (logging_) run_.log = log_;
+    run_.mode = mode_.value_or(run_.tpcc ? workload::QueryMode::prepared : workload::QueryMode::simple);
+    if (run_.tpcc) run_.scripts = workload::tpcc::scripts(run_.clients, think_times_);
     if (run_.scripts.empty()) run_.scripts.push_back(builtin_source("tpcb-like"));
+    if (shard_) take_share(*shard_);
   }
 
   const Invocation& invocation_;
@@ -318,11 +381,14 @@ class BenchParser {
   std::optional<std::string> database_;
   std::optional<std::int64_t> transactions_;
   workload::LogOptions log_;
-  // The last option of each kind that was used, for messages.
-  std::string load_option_;
-  std::string run_option_;
+  std::optional<workload::QueryMode> mode_;
+  std::optional<ShardPlace> shard_;
+  // The options of each kind that were used, for messages.
+  std::vector<std::string> load_options_;
+  std::vector<std::string> run_options_;
   std::string log_option_;
   bool logging_ = false;
+  bool think_times_ = false;
   bool foreign_keys_ = false;
   bool method_given_ = false;
 };

@@ -13,16 +13,19 @@ inline constexpr std::string_view pgbench_version = "18.0";
 
 struct BenchCommand {
   bool initialize = false;
+  bool check = false;
+  bool only_check = false;
   workload::LoadOptions load;
   workload::Options run;
   protocol::ConnectionOptions connection;
   std::optional<protocol::Host> metrics;
   std::optional<std::string> json;
-  bool seed_given = false;
+
   bool report_per_command = false;
   bool progress_timestamp = false;
   bool debug = false;
-  std::string command_line;  // Without any password.
+  std::string command_line;        // Without any password.
+  bool shards_share_json = false;  // A scheduler gave every shard the same command, and so the same file name.
 };
 
 // Reads the script files too. Throws Error, or Finished after --help and its kind.

@@ -52,6 +52,8 @@ class Summary {
     line("scaling factor: {}", target.scale);
     if (!target.partition_method.empty())
       line("partition method: {}\npartitions: {}", target.partition_method, target.partitions);
+    if (const std::optional<workload::Shard>& shard = options_.shard)
+      line("shard: {}/{}, from client {} of {}", shard->index, shard->count, shard->first_client, shard->all_clients);
     line("query mode: {}", workload::query_mode_names[static_cast<std::size_t>(options_.mode)]);
     line("number of clients: {}", options_.clients);
     line("number of threads: {}", std::min(options_.threads, options_.clients));

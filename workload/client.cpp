@@ -133,6 +133,10 @@ std::optional<Action> Client::choose() {
   // pgbench keeps the script of a skipped transaction for the next.
   if (script_ == nullptr) script_ = &context_.plan.choose(lane_->chooser);
   scheduled_ = options.rate > 0 ? lane_->pacer.next() : Time{};
+  if (script_->pauses.keying > 0s) {
+    // Thinking before the first one too keeps the terminals from starting in step.
+    scheduled_ = context_.now.get() + (thinking_ ? *thinking_ : thinking_time(*script_)) + script_->pauses.keying;
+  }
   may_skip_ = options.rate > 0 && options.latency_limit > 0s;
   retries_ = 0;
   phase_ = Phase::scheduled;
@@ -233,9 +237,15 @@ std::optional<Action> Client::end_try(Session& session) {
 
 std::optional<Action> Client::end_transaction(Kind kind) {
   record(kind);
+  if (script_->pauses.keying > 0s) thinking_ = thinking_time(*script_);
   script_ = nullptr;
   phase_ = Phase::between;
   return context_.options.connect_each_transaction ? std::optional(Action::disconnect) : std::nullopt;
+}
+
+// Negative exponential, cut off at ten times the mean.
+Duration Client::thinking_time(const Program& script) {
+  return from_seconds(std::min(random_.gap(), 10.0) * to_seconds(script.pauses.mean_thinking));
 }
 
 void Client::record(Kind kind) {

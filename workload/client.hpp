@@ -75,6 +75,7 @@ class Client {
   std::optional<Action> end_try(Session& session);
   std::optional<Action> end_transaction(Outcome::Kind kind);
 
+  Duration thinking_time(const Program& script);
   void record(Outcome::Kind kind);
   void handle_failure(Session& session);
   void abort(const Error& error);
@@ -100,6 +101,7 @@ class Client {
   Time began_;
   Time wake_time_;
   Time last_end_;
+  std::optional<Duration> thinking_;  // After the last transaction.
   std::optional<Time> down_since_;
   std::uint64_t count_ = 0;  // As -t counts: skipped and failed transactions too.
   std::uint32_t retries_ = 0;

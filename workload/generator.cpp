@@ -9,6 +9,7 @@
 #include "metrics/result_file.hpp"
 #include "metrics/timeline.hpp"
 #include "workload/crew.hpp"
+#include "workload/shard.hpp"
 #include "workload/warnings.hpp"
 
 namespace pgdyno::workload {
@@ -55,6 +56,11 @@ void describe_run(const Options& options, const Target& target, metrics::Setting
                    {"run/max_tries", count(options.max_tries)},
                    {"run/reconnect", options.reconnect},
                    {"run/connect_each_transaction", options.connect_each_transaction}});
+  if (options.start_at) settings["run/start_at"] = to_seconds(options.start_at->time_since_epoch());
+  if (options.tpcc) {
+    settings.insert({{"workload/name", "tpcc"}, {"workload/think_times", options.scripts[0].pauses.keying > 0s}});
+  }
+  describe_shard(options, settings);
 }
 
 }  // namespace
@@ -77,6 +83,7 @@ class Generator::Run {
     const Time connect_start = Clock::now();
     connect();
     const Duration connect_time = Clock::now() - connect_start;
+    const Duration lateness = wait_for_start();
     start();
     supervise(on_progress);
 
@@ -92,6 +99,8 @@ class Generator::Run {
     describe_run(options, target, result.settings);
     metrics::describe_machine(result.settings);
     result.warnings = find_warnings(options, plan_, target, result, load);
+    if (options.start_at) result.settings["run/late_start_ms"] = to_milliseconds(lateness);
+    if (lateness > 100ms) result.warnings.push_back(late_start_warning(lateness));
     std::set<std::pair<std::size_t, VariableId>> undefined;
     for (const Crew& crew : crews_) undefined.insert(crew.tally().undefined.begin(), crew.tally().undefined.end());
     for (const auto& [step, variable] : undefined)
@@ -103,24 +112,31 @@ class Generator::Run {
   metrics::Registry registry;
 
  private:
-  // Seeds are dealt in pgbench's order: the clients, :default_seed, and then the lanes.
+  // Seeds are dealt in pgbench's order: the clients, :default_seed, and then the lanes. A shard deals them all, and
+  // keeps its own.
   void hire(net::Server& server, const Target& target) {
     Random seeds(options.seed);
-    std::vector<std::uint64_t> client_seeds(options.clients);
+    const Shard place = options.place();
+    std::vector<std::uint64_t> client_seeds(place.all_clients);
     for (std::uint64_t& seed : client_seeds) seed = seeds.next();
     const auto given = [this](std::string_view name) {
       return std::ranges::any_of(options.definitions,
                                  [name](const auto& definition) { return definition.first == name; });
     };
     const std::uint64_t default_seed = given("default_seed") ? 0 : seeds.next();
-    for (std::size_t i = 0; i < options.threads; ++i) lanes_.emplace_back(options, i, seeds);
+    for (std::size_t i = 0; i < place.count * options.threads; ++i) {
+      const Lane::Seeds dealt{seeds.next(), seeds.next(), seeds.next()};
+      if (i / options.threads == place.index) lanes_.emplace_back(options, i, dealt);
+    }
+    client_seeds.resize(place.all_clients + place.all_idle_clients);
+    for (std::uint64_t& seed : std::span(client_seeds).subspan(place.all_clients)) seed = seeds.next();
     for (metrics::Shard& shard : registry.shards())
       crews_.emplace_back(loop_, io_, server, options, plan_, log_, shard, outages_, events_);
 
     const protocol::ConnectionSettings& settings = server.settings();
     database_ = settings.database;
     const metrics::ConnectionLabels labels{settings.user, settings.database, settings.application, "local"};
-    const auto add = [&](std::size_t id, std::size_t crew, Lane* lane, std::uint64_t seed) {
+    const auto add = [&](std::size_t id, std::size_t crew, Lane* lane) {
       Variables variables(plan_.names());
       for (const auto& [name, value] : {std::pair<const char*, std::uint64_t>{"scale", target.scale},
                                         {"client_id", id},
@@ -132,14 +148,14 @@ class Generator::Run {
       for (const auto& [name, text] : options.definitions) {
         if (const auto variable = plan_.names().find(name)) variables.set_text(*variable, text);
       }
-      crews_[crew % crews_.size()].add_client(id, lane, Random(seed), std::move(variables), labels);
+      crews_[crew % crews_.size()].add_client(id, lane, Random(client_seeds[id]), std::move(variables), labels);
     };
-    std::size_t id = 0;
+    std::size_t id = place.first_client;
     for (std::size_t lane = 0; lane < options.threads; ++lane) {
       const std::size_t share = options.clients / options.threads + (lane < options.clients % options.threads ? 1 : 0);
-      for (const std::size_t end = id + share; id < end; ++id) add(id, lane, &lanes_[lane], client_seeds[id]);
+      for (const std::size_t end = id + share; id < end; ++id) add(id, lane, &lanes_[lane]);
     }
-    for (; id < options.clients + options.idle_clients; ++id) add(id, id, nullptr, seeds.next());
+    for (id = place.first_idle_client; id < place.first_idle_client + options.idle_clients; ++id) add(id, id, nullptr);
   }
 
   void connect() {
@@ -153,6 +169,22 @@ class Generator::Run {
     throw Error(fmt::format("only {} of {} clients had connected when one failed: {}", count,
                             options.clients + options.idle_clients, first_abort_->what()),
                 first_abort_->hint());
+  }
+
+  // Returns how late it is.
+  Duration wait_for_start() {
+    if (!options.start_at) return {};
+    const auto left = [time = *options.start_at] { return time - std::chrono::system_clock::now(); };
+    if (left() > 1s) log_.info(fmt::format("connected; starting in {:.1f} s", to_seconds(left())));
+    // In steps, since the wall clock may be set meanwhile.
+    while (left() > 0s) {
+      loop_.run_for(std::min<Duration>(left(), 1s), [this] { return first_abort_ || loop_.interrupts() > 0; });
+      if (first_abort_)
+        throw Error(fmt::format("a client failed before the start: {}", first_abort_->what()), first_abort_->hint());
+      if (loop_.interrupts() > 0) throw Interrupted();
+    }
+    if (left() < -100ms) log_.warning(fmt::format("starting {:.3f} s late", -to_seconds(left())));
+    return -left();
   }
 
   void start() {
@@ -228,7 +260,7 @@ class Generator::Run {
     for (const Crew& crew : crews_) {
       for (const Client& client : crew.clients()) {
         end = std::max(end, client.last_end());
-        if (!client.idle()) result.connections[client.id()] = client.result(origin_);
+        if (!client.idle()) result.connections[client.id() - options.place().first_client] = client.result(origin_);
       }
     }
     result.duration = end - origin_;

@@ -23,11 +23,16 @@ class Pacer {
 };
 
 struct Lane {
-  // Takes three seeds, in pgbench's order.
-  Lane(const Options& options, std::size_t number, Random& seeds)
-      : chooser(seeds.next()), pacer(Random(seeds.next()), options.rate / static_cast<double>(options.threads)) {
-    const Random sampler(seeds.next());
-    if (options.log) log.emplace(options, *options.log, number, sampler);
+  // In pgbench's order.
+  struct Seeds {
+    std::uint64_t chooser;
+    std::uint64_t pacer;
+    std::uint64_t sampler;
+  };
+
+  Lane(const Options& options, std::size_t number, const Seeds& seeds)
+      : chooser(seeds.chooser), pacer(Random(seeds.pacer), options.rate / static_cast<double>(options.threads)) {
+    if (options.log) log.emplace(options, *options.log, number, Random(seeds.sampler));
   }
 
   Random chooser;

@@ -18,12 +18,6 @@ constexpr std::int64_t tellers_per_branch = 10;
 constexpr std::int64_t wide_scale = 20000;
 constexpr std::int64_t rows_per_block = 5000;
 
-std::string quote_identifier(std::string_view name) {
-  std::string quoted = "\"";
-  for (const char c : name) quoted.append(c == '"' ? 2 : 1, c);
-  return quoted + '"';
-}
-
 // On a terminal it stays on one line. Elsewhere it writes a line for every 100,000 rows, or under -q every 5 s.
 class Progress {
  public:
@@ -69,7 +63,7 @@ class Loader {
     const auto table = [&](std::string_view name, const std::string& columns, const std::string& clause) {
       // A partitioned table has no storage of its own to leave unlogged, and pgbench then logs the small ones too.
       run("CREATE {}TABLE pgbench_{} ({}){}{}", options_.unlogged && !partitioned ? "UNLOGGED " : "", name, columns,
-          clause, options_.tablespace.empty() ? "" : " TABLESPACE " + quote_identifier(options_.tablespace));
+          clause, tablespace_clause(options_.tablespace));
     };
     table("history", fmt::format("tid int, bid int, aid {}, delta int, mtime timestamp, filler char(22)", account), "");
     table("tellers", "tid int NOT NULL, bid int, tbalance int, filler char(84)", storage);
@@ -114,7 +108,7 @@ class Loader {
     const std::string& space = options_.index_tablespace;
     for (const char* table : {"branches", "tellers", "accounts"}) {
       run("ALTER TABLE pgbench_{} ADD PRIMARY KEY ({}id){}", table, table[0],
-          space.empty() ? "" : " USING INDEX TABLESPACE " + quote_identifier(space));
+          space.empty() ? "" : " USING INDEX" + tablespace_clause(space));
     }
   }
 
@@ -132,15 +126,7 @@ class Loader {
  private:
   template <class... Arguments>
   void run(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
-    const std::string sql = fmt::format(format, std::forward<Arguments>(arguments)...);
-    try {
-      client_.query(sql);
-    } catch (const net::QueryError& error) {
-      throw Error(fmt::format("{}\nwhile running: {}", error.what(), sql),
-                  error.state().text() == "42501"
-                      ? "Connect as the database's owner, or grant this user CREATE on the schema."
-                      : "");
-    }
+    run_ddl(client_, fmt::format(format, std::forward<Arguments>(arguments)...));
   }
 
   std::string bounds(std::int64_t partition) const {
@@ -195,6 +181,24 @@ constexpr auto load_steps = std::to_array<LoadStep>({
 });
 
 }  // namespace
+
+void run_ddl(net::BlockingClient& client, const std::string& sql) {
+  try {
+    client.query(sql);
+  } catch (const net::QueryError& error) {
+    throw Error(fmt::format("{}\nwhile running: {}", error.what(), sql),
+                error.state().text() == "42501"
+                    ? "Connect as the database's owner, or grant this user CREATE on the schema."
+                    : "");
+  }
+}
+
+std::string tablespace_clause(std::string_view name) {
+  if (name.empty()) return {};
+  std::string clause = " TABLESPACE \"";
+  for (const char c : name) clause.append(c == '"' ? 2 : 1, c);
+  return clause + '"';
+}
 
 void load_tables(net::BlockingClient& client, const LoadOptions& options, Log& log) {
   Loader loader(client, options, log);

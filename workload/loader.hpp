@@ -18,7 +18,13 @@ struct LoadOptions {
   std::string index_tablespace;
   bool unlogged = false;
   bool quiet = false;
+  std::size_t connections = 1;  // For TPC-C.
 };
+
+// Runs a command of a load. Its error names the SQL.
+void run_ddl(net::BlockingClient& client, const std::string& sql);
+// " TABLESPACE name", or nothing for an empty name.
+std::string tablespace_clause(std::string_view name);
 
 // Reports its progress on standard error.
 void load_tables(net::BlockingClient& client, const LoadOptions& options, Log& log);

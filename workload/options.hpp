@@ -16,11 +16,18 @@ inline constexpr std::array<std::string_view, 3> query_mode_names{"simple", "ext
 inline constexpr std::int64_t max_clients = 1000000;
 inline constexpr std::size_t max_scripts = 1000;
 
+// A terminal's waits around a transaction, which are no part of its time.
+struct Pauses {
+  Duration keying{};         // Before it.
+  Duration mean_thinking{};  // After it.
+};
+
 struct ScriptSource {
   std::string name;
   std::string text;
   std::int64_t weight = 1;
   bool builtin = false;
+  Pauses pauses;
 };
 
 struct LogOptions {
@@ -29,13 +36,29 @@ struct LogOptions {
   Duration aggregate_interval{};
 };
 
+// This process's place in a run that several share. The other options then hold its own part.
+struct Shard {
+  std::size_t index = 0;
+  std::size_t count = 1;
+  std::size_t all_clients = 0;
+  std::size_t all_idle_clients = 0;
+  std::size_t first_client = 0;
+  std::size_t first_idle_client = 0;
+};
+
 struct Options {
+  Shard place() const { return shard.value_or(Shard{0, 1, clients, idle_clients, 0, clients}); }
+
   std::vector<ScriptSource> scripts;
+  bool tpcc = false;  // The scripts are TPC-C's.
   std::optional<ScriptSource> connect_script;
   std::vector<std::pair<std::string, std::string>> definitions;
   QueryMode mode = QueryMode::simple;
   std::uint64_t seed = 0;
+  bool seed_given = false;
   std::optional<std::int64_t> scale;
+  std::optional<Shard> shard;
+  std::optional<std::chrono::system_clock::time_point> start_at;
 
   std::size_t clients = 1;
   std::size_t idle_clients = 0;

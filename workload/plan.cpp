@@ -48,7 +48,7 @@ Plan::Plan(const Options& options) {
 
 const Program& Plan::add(const ScriptSource& source, QueryMode mode, std::optional<std::size_t> number) {
   Script script = parse_script(source.name, source.text, names_);
-  Program& program = programs_.emplace_back(Program{source.name, source.weight, number, {}});
+  Program& program = programs_.emplace_back(Program{source.name, source.weight, number, {}, source.pauses});
   program.steps.resize(script.commands.size());
   protocol::Normalizer normalizer;
   for (std::size_t i = 0; i < script.commands.size(); ++i) {

@@ -37,6 +37,7 @@ struct Program {
   std::int64_t weight = 1;
   std::optional<std::size_t> number;  // Nothing for what runs outside the timing.
   std::vector<Step> steps;
+  Pauses pauses;
 };
 
 class Plan {

@@ -6,6 +6,7 @@
 #include <cstdio>
 
 #include "base/text.hpp"
+#include "workload/tpcc.hpp"
 
 namespace pgdyno::workload {
 namespace {
@@ -106,7 +107,15 @@ Target prepare_target(net::BlockingClient& client, const Options& options, Log& 
   Target target;
   target.scale = options.scale.value_or(1);
   if (std::ranges::any_of(options.scripts, &ScriptSource::builtin)) find_scale(client, options, log, target);
-  if (options.vacuum) {
+  if (options.tpcc) {
+    target.scale = tpcc::count_warehouses(client);
+    target.scale_counted = true;
+    if (options.scale && options.scale != target.scale)
+      log.warning(fmt::format("-s is ignored: the tables have {} warehouses", target.scale));
+    if (options.vacuum) vacuum(client, "", {"VACUUM warehouse, district, new_order"}, log);
+    if (options.vacuum && options.vacuum_all)
+      vacuum(client, " the large tables", {"VACUUM ANALYZE customer, history, orders, order_line, stock"}, log);
+  } else if (options.vacuum) {
     vacuum(client, "", {"VACUUM pgbench_branches", "VACUUM pgbench_tellers", "TRUNCATE pgbench_history"}, log);
     if (options.vacuum_all) vacuum(client, " pgbench_accounts", {"VACUUM ANALYZE pgbench_accounts"}, log);
   }

@@ -11,7 +11,7 @@ namespace pgdyno::workload {
 // What was learned of the server. A pooler, missing rights or a server that is not PostgreSQL leave parts of it empty.
 struct Target {
   std::int64_t scale = 1;
-  bool scale_counted = false;  // From pgbench_branches, and not from -s.
+  bool scale_counted = false;  // From the tables, and not from -s.
   std::string partition_method;
   std::int64_t partitions = 0;
   metrics::Settings settings;  // Under "server/".

@@ -87,17 +87,32 @@ class Review {
     const bool updates_branches = std::ranges::any_of(plan.steps(), [](const Step* step) {
       return step->program->weight > 0 && step->normalized.starts_with("update pgbench_branches ");
     });
-    if (!updates_branches || (!target.scale_counted && !options_.scale) ||
-        std::cmp_less_equal(options_.clients, target.scale))
+    const std::size_t clients = options_.place().all_clients;
+    if (!updates_branches || (!target.scale_counted && !options_.scale) || std::cmp_less_equal(clients, target.scale))
       return;
     // Under a rate limit, what counts is how many clients are busy at once.
     const double busy = load.service_time.sum_ns / static_cast<double>(result_.duration.count());
-    if (options_.rate > 0 && busy < 0.5 * static_cast<double>(target.scale)) return;
+    if (options_.rate > 0 &&
+        busy * static_cast<double>(options_.place().count) < 0.5 * static_cast<double>(target.scale))
+      return;
     add("scale_contention",
         fmt::format(
             "{} clients update the {} rows of pgbench_branches, so the run mostly measures waiting for row locks",
-            options_.clients, target.scale),
-        fmt::format("Load with -i -s {} or more, or leave those updates out with -N.", options_.clients));
+            clients, target.scale),
+        fmt::format("Load with -i -s {} or more, or leave those updates out with -N.", clients));
+  }
+
+  // Nearly half of TPC-C's transactions update their warehouse's one row.
+  void check_terminals(const Target& target) {
+    if (!options_.tpcc) return;
+    const auto clients = static_cast<std::int64_t>(options_.place().all_clients);
+    const std::int64_t each = options_.scripts[0].pauses.keying > 0s ? 10 : 2;
+    if (clients <= each * target.scale || (options_.rate > 0 && each == 2)) return;
+    add("scale_contention",
+        fmt::format(
+            "{} clients share {} warehouse{}, {}", clients, target.scale, target.scale == 1 ? "" : "s",
+            each == 10 ? "but TPC-C gives each ten terminals" : "so the run mostly measures waiting for row locks"),
+        fmt::format("Load with -i -s {} or more.", (clients + each - 1) / each));
   }
 
   void check_rows(const Plan& plan) {
@@ -159,10 +174,16 @@ std::vector<Warning> find_warnings(const Options& options, const Plan& plan, con
   review.check_generator(load);
   review.check_drift();
   review.check_contention(plan, target, load);
+  review.check_terminals(target);
   review.check_rows(plan);
   review.check_fairness(load);
   review.check_rate(load);
   return std::move(review.warnings);
+}
+
+Warning late_start_warning(Duration lateness) {
+  return {"late_start", fmt::format("the run began {:.3f} s after the time of --start-at", to_seconds(lateness)),
+          "Choose a later time, which leaves room for scheduling, vacuuming and connecting."};
 }
 
 Warning undefined_variable_warning(const Step& step, std::string_view variable) {

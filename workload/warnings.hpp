@@ -9,6 +9,7 @@ namespace pgdyno::workload {
 std::vector<metrics::Warning> find_warnings(const Options& options, const Plan& plan, const Target& target,
                                             const metrics::Result& result, const metrics::LoadResult& load);
 
+metrics::Warning late_start_warning(Duration lateness);
 metrics::Warning undefined_variable_warning(const Step& step, std::string_view variable);
 
 // What to try when the server refused a step with this SQLSTATE, if we know more than the server said.
