@@ -16,6 +16,14 @@ namespace fs = std::filesystem;
 
 constexpr Duration start_limit = 2min;
 
+void hand_over(const fs::path& path, const std::optional<Account>& account) {
+  if (account && ::lchown(path.c_str(), account->user, account->group) != 0) {
+    throw Error(fmt::format("cannot give {} to the server's user: {}", path.string(), errno_text(errno)));
+  }
+}
+
+}  // namespace
+
 std::optional<Account> server_account() {
   if (::geteuid() != 0) return std::nullopt;
   for (const char* name : {"postgres", "nobody"}) {
@@ -24,14 +32,6 @@ std::optional<Account> server_account() {
   throw Error("PostgreSQL does not run as root, and there is no user \"postgres\" or \"nobody\"",
               "Run as an ordinary user.");
 }
-
-void hand_over(const fs::path& path, const std::optional<Account>& account) {
-  if (account && ::lchown(path.c_str(), account->user, account->group) != 0) {
-    throw Error(fmt::format("cannot give {} to the server's user: {}", path.string(), errno_text(errno)));
-  }
-}
-
-}  // namespace
 
 fs::path find_postgres() {
   if (const fs::path initdb = find_program("initdb"); !initdb.empty()) return fs::canonical(initdb).parent_path();
@@ -50,8 +50,11 @@ fs::path find_postgres() {
   return newest;
 }
 
-Cluster::Cluster(fs::path bindir)
-    : bindir_(std::move(bindir)), account_(server_account()), password_(to_hex(protocol::crypto::random_bytes(16))) {
+Cluster::Cluster(fs::path bindir, const fs::path& parent)
+    : bindir_(std::move(bindir)),
+      account_(server_account()),
+      folder_("pgdyno-pg", parent),
+      password_(to_hex(protocol::crypto::random_bytes(16))) {
   hand_over(folder_.path(), account_);
   write_private(folder_ / "password", password_);
   Process initdb(launch("initdb", {"--pgdata=data", "--username=postgres", "--pwfile=password", "--auth=scram-sha-256",
@@ -94,6 +97,25 @@ void Cluster::stop(int signal) {
   server_->signal(signal);
   server_->wait(start_limit);
   server_.reset();
+}
+
+void Cluster::shut_down(net::Loop& loop) {
+  if (!server_) return;
+  server_->signal(SIGINT);
+  server_->finish(loop);
+  server_.reset();
+}
+
+void Cluster::copy_data(net::Loop& loop, const char* from, const char* to) {
+  fs::remove_all(folder_ / to);
+  // The copy is flushed, or the kernel would write it out during the next measurement.
+  for (std::vector<std::string> command :
+       {std::vector<std::string>{"cp", "-a", "--reflink=auto", from, to}, {"sync", "-f", to}}) {
+    Launch step = launch("", {});
+    step.arguments = std::move(command);
+    step.stop_signal = SIGKILL;
+    if (Process(step).finish(loop) != 0) throw Error("cannot copy the cluster's data:\n" + tail_of(log()));
+  }
 }
 
 protocol::ConnectionOptions Cluster::connection() const {

@@ -12,10 +12,13 @@ namespace pgdyno::study {
 // The folder with initdb and postgres: from PATH, or else the newest of Debian's. Throws if there is none.
 std::filesystem::path find_postgres();
 
+// The user that servers run as: nothing but under root.
+std::optional<Account> server_account();
+
 class Cluster {
  public:
   // Creates it, with a superuser "postgres" whose password is random and is needed over TCP.
-  explicit Cluster(std::filesystem::path bindir);
+  explicit Cluster(std::filesystem::path bindir, const std::filesystem::path& parent = {});
   Cluster(const Cluster&) = delete;
   Cluster& operator=(const Cluster&) = delete;
   ~Cluster() = default;
@@ -28,6 +31,16 @@ class Cluster {
   // SIGINT is a fast shutdown, SIGQUIT an immediate one.
   void stop(int signal = SIGINT);
 
+  // A fast shutdown, however long its checkpoint takes. Throws Interrupted if the loop is interrupted first.
+  void shut_down(net::Loop& loop);
+
+  // These three are for a stopped server, whose port somebody else may have taken meanwhile.
+  void change_port() { port_ = free_port(); }
+  void save_data(net::Loop& loop) { copy_data(loop, "data", "saved"); }
+  void restore_data(net::Loop& loop) { copy_data(loop, "saved", "data"); }
+
+  // Of the postmaster, while it runs.
+  pid_t process_id() const { return server_->id(); }
   std::uint16_t port() const { return port_; }
   const std::string& password() const { return password_; }
   std::filesystem::path socket_folder() const { return folder_.path(); }
@@ -37,11 +50,12 @@ class Cluster {
 
  private:
   Launch launch(const char* program, std::vector<std::string> arguments) const;
+  void copy_data(net::Loop& loop, const char* from, const char* to);
   void write_private(const std::filesystem::path& path, std::string_view content) const;
 
   std::filesystem::path bindir_;
   std::optional<Account> account_;
-  TemporaryFolder folder_{"pgdyno-pg"};
+  TemporaryFolder folder_;
   std::uint16_t port_ = free_port();
   std::string password_;
   std::optional<Process> server_;

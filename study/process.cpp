@@ -114,6 +114,14 @@ std::optional<int> Process::wait(Duration timeout) {
   return status_;
 }
 
+int Process::finish(net::Loop& loop) {
+  while (!wait()) {
+    loop.run_for(10ms, [&loop] { return loop.interrupts() > 0; });
+    if (loop.interrupts() > 0) throw Interrupted();
+  }
+  return *status_;
+}
+
 int Process::stop() {
   signal(stop_signal_);
   if (!wait(30s)) signal(SIGKILL);
@@ -128,14 +136,19 @@ fs::path find_program(std::string_view name) {
   return {};
 }
 
-TemporaryFolder::TemporaryFolder(std::string_view prefix) {
+TemporaryFolder::TemporaryFolder(std::string_view prefix, const fs::path& parent) {
   // A Unix socket's path has about 100 bytes, and under root the server runs as a user who cannot enter root's folders.
   const char* configured = std::getenv("TMPDIR");
   const bool usable =
       configured != nullptr && *configured == '/' && std::string_view(configured).size() < 50 && ::geteuid() != 0;
-  std::string name = fmt::format("{}/{}-XXXXXX", usable ? configured : "/tmp", prefix);
+  std::string name = fmt::format("{}/{}-XXXXXX",
+                                 !parent.empty() ? parent.c_str()
+                                 : usable        ? configured
+                                                 : "/tmp",
+                                 prefix);
   if (::mkdtemp(name.data()) == nullptr)
-    throw Error(fmt::format("cannot create {}: {}", name, errno_text(errno)), "Check TMPDIR.");
+    throw Error(fmt::format("cannot create {}: {}", name, errno_text(errno)),
+                parent.empty() ? "Check TMPDIR." : "Check that the folder exists and is writable.");
   path_ = name;
 }
 

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/time.hpp"
+#include "net/loop.hpp"
 
 namespace pgdyno::study {
 
@@ -42,6 +43,8 @@ class Process {
   void signal(int number);
   // The exit status, or 128 plus the signal, if it has ended within the time.
   std::optional<int> wait(Duration timeout = 0s);
+  // Runs the loop until it has ended. Throws Interrupted if the loop is interrupted first.
+  int finish(net::Loop& loop);
   // Sends the stop signal, and SIGKILL if that is not enough.
   int stop();
 
@@ -57,7 +60,8 @@ std::filesystem::path find_program(std::string_view name);
 // A folder that is removed with all that it holds.
 class TemporaryFolder {
  public:
-  explicit TemporaryFolder(std::string_view prefix);
+  // Without a parent, it is in the system's temporary folder.
+  explicit TemporaryFolder(std::string_view prefix, const std::filesystem::path& parent = {});
   TemporaryFolder(const TemporaryFolder&) = delete;
   TemporaryFolder& operator=(const TemporaryFolder&) = delete;
   ~TemporaryFolder();

@@ -1,0 +1,100 @@
+// `pgdyno study`: checks the plan, runs it, and prints the report.
+#include <fmt/core.h>
+
+#include "base/text.hpp"
+#include "cli/study_options.hpp"
+#include "metrics/exporter.hpp"
+#include "study/analysis.hpp"
+#include "study/report.hpp"
+#include "study/runner.hpp"
+
+namespace pgdyno::cli {
+namespace {
+
+using study::Run;
+
+study::Plan make_plan(const StudyCommand& command, const study::Workspace& workspace) {
+  try {
+    study::Plan plan(command.spec, study_parsers(), workspace.work() / "scripts");
+    plan.study.command = command.command_line;
+    return plan;
+  } catch (const Error& error) {
+    throw Error(workspace.relocate(error.what()), error.hint());
+  }
+}
+
+void write_report(const study::Study& study, const std::filesystem::path& out) {
+  write_whole_file(out / "report.html", study::report(study, study::Format::html));
+}
+
+int judge(const StudyCommand& command, const study::Study& study, Log& log) {
+  const study::Words slower = command.fail_if_slower
+                                  ? study::slowdowns(study, study::Analysis(study), *command.fail_if_slower)
+                                  : study::Words();
+  for (const std::string& finding : slower) log.error(finding);
+  if (const std::size_t failed = study.count(Run::State::failed); failed > 0) {
+    log.error(fmt::format("{} of {} runs failed", failed, study.runs.size()),
+              "Their logs are in the folder's runs/. The same command retries them.");
+    return exit_failed;
+  }
+  return slower.empty() ? exit_done : exit_threshold_missed;
+}
+
+}  // namespace
+
+int run_study(Invocation& invocation) {
+  const StudyCommand command = parse_study(invocation);
+  Log log(invocation.program);
+  // A closed terminal ends the study as Ctrl-C does, unless nohup has asked for it to go on.
+  std::optional<net::Signals> hangup;
+  if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) {
+    hangup.emplace(invocation.loop, std::initializer_list<int>{SIGHUP}, [&invocation](int number) {
+      invocation.last_signal = number;
+      invocation.loop.interrupt();
+    });
+  }
+  invocation.catch_signals();
+
+  study::StudyMetrics study_metrics;
+  std::optional<metrics::Exporter> exporter;
+  std::optional<study::Study> finished;
+  {
+    study::Workspace workspace(command.out, command.spec.data_dir);
+    study::Plan plan = make_plan(command, workspace);
+    if (command.metrics) {
+      log.info(fmt::format("metrics on http://{}/metrics",
+                           exporter.emplace(study_metrics.registry(), *command.metrics).address().describe()));
+    }
+    if (!command.out.empty()) workspace.claim(log);
+    const study::Surroundings around{invocation.loop, log, workspace, std::filesystem::read_symlink("/proc/self/exe")};
+    study::Runner runner(around, plan, exporter ? &study_metrics : nullptr);
+    log.info("checking the plan");
+    runner.check();
+    if (command.check_only) {
+      Invocation::print(fmt::format("The plan is sound: {}.\n", runner.outline()));
+      return exit_done;
+    }
+    log.info(runner.outline());
+    runner.load();
+
+    invocation.failure_status = exit_failed;
+    try {
+      runner.run();
+    } catch (const Interrupted&) {
+      write_report(plan.study, command.out);
+      log.info(fmt::format("{} of {} runs are done; the same command resumes the study",
+                           plan.study.count(Run::State::done), plan.study.runs.size()));
+      throw;
+    }
+    finished = plan.study;
+  }
+
+  write_report(*finished, command.out);
+  Invocation::print(study::report(*finished, study::Format::text));
+  log.info("the report is in " + printable((command.out / "report.html").string()));
+  const int status = judge(command, *finished, log);
+  if (exporter) exporter->wait_for_last_scrape(invocation.loop, log);
+  return status;
+}
+
+}  // namespace pgdyno::cli

@@ -1,0 +1,303 @@
+#include "study/plan.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "base/file.hpp"
+#include "base/text.hpp"
+#include "net/worker.hpp"
+#include "protocol/crypto.hpp"
+#include "study/identity.hpp"
+#include "study/statistics.hpp"
+#include "workload/plan.hpp"
+
+namespace pgdyno::study {
+namespace {
+
+namespace fs = std::filesystem;
+
+// What the axes have chosen.
+struct Choice {
+  Cell cell;
+  Values variables;
+  Values settings;
+  const Mix* script = nullptr;
+  std::int64_t idle_clients = 0;
+  bool proxy = false;
+};
+
+Words operator+(Words first, const Words& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+class Planner {
+ public:
+  Planner(Plan& plan, const Parsers& parsers, fs::path folder)
+      : plan_(plan), spec_(plan.spec), study_(plan.study), parsers_(parsers), folder_(std::move(folder)) {}
+
+  void make() {
+    check_targets();
+    spec_.capture.empty() ? settle_bench() : settle_replay();
+    cross_axes();
+    for (const Choice& choice : choices_) {
+      study_.cells.push_back(choice.cell);
+      std::vector<Trial>& trials = plan_.trials.emplace_back();
+      for (const TargetSpec& target : spec_.targets) trials.push_back(make_trial(choice, target));
+    }
+    // Each round visits every cell, so that an interrupted study has the same number of pairs everywhere.
+    for (std::size_t repeat = 0; repeat < static_cast<std::size_t>(spec_.repeats); ++repeat) {
+      for (std::size_t cell = 0; cell < choices_.size(); ++cell) {
+        for (const std::size_t target : balanced_order(spec_.targets.size(), repeat + cell))
+          study_.runs.push_back({.target = target, .cell = cell, .repeat = repeat});
+      }
+    }
+    describe_plan(plan_);
+  }
+
+ private:
+  void check_targets() const {
+    if (spec_.targets.empty())
+      throw Error("the study has no target", "Add --target NAME=CONNINFO or NAME=BINDIR, or a [[target]] to the file.");
+    for (const TargetSpec& target : spec_.targets) {
+      if (!target.throwaway() && !(target.settings.empty() && spec_.settings.empty())) {
+        throw Error(fmt::format("target {} is an existing server, whose settings pgdyno never changes", target.name),
+                    "Give a bindir for a throwaway cluster, or put options='-c NAME=VALUE' in its connection string.");
+      }
+      const auto check_overlap = [&target](const Values& own, const Axes& axes) {
+        for (const auto& [name, value] : own) {
+          if (const auto axis = axes.find(name); axis != axes.end() && axis->second.size() > 1)
+            throw Error(fmt::format("target {} sets {}, which is an axis of the study", target.name, name));
+        }
+      };
+      check_overlap(target.settings, spec_.settings);
+      check_overlap(target.variables, spec_.variables);
+      if ((target.script && spec_.scripts.size() > 1) || (target.proxy && spec_.proxy.size() > 1))
+        throw Error(fmt::format("target {} sets a script or route, which is an axis of the study", target.name));
+    }
+    if (spec_.reset && spec_.setup.empty())
+      throw Error("the data cannot be reset without a set-up", "Add [[setup]] steps, or --setup.");
+  }
+
+  // An option was given if it overrides a value in front of it that nobody would choose.
+  struct Given {
+    workload::Options options;
+    bool clients = false;
+    bool idle_clients = false;
+    bool warmup = false;
+    bool length = false;
+  };
+  Given find_given(const Words& words) const {
+    Given given{parsers_.bench(Words{"-c", "987654", "--idle-clients", "987654", "--warmup", "987654"} + words)};
+    given.clients = given.options.clients != 987654;
+    given.idle_clients = given.options.idle_clients != 987654;
+    given.warmup = given.options.warmup != 987654s;
+    given.length = given.options.duration > 0s || parsers_.bench(Words{"-t", "987654"} + words).transactions != 987654;
+    return given;
+  }
+
+  void settle_bench() {
+    const Given given = find_given(spec_.options);
+    if ((given.clients && !spec_.clients.empty()) || (given.idle_clients && !spec_.idle_clients.empty()))
+      throw Error("the clients are given twice", "Leave -c and --idle-clients out of the options for bench.");
+    if (spec_.clients.empty()) spec_.clients = {given.clients ? static_cast<std::int64_t>(given.options.clients) : 1};
+    if (given.idle_clients) spec_.idle_clients = {static_cast<std::int64_t>(given.options.idle_clients)};
+    // Never pgbench's default of ten transactions, which measures nothing but noise.
+    if (!spec_.duration && (!given.length || given.options.duration > 0s)) {
+      const std::int64_t seconds = given.length ? given.options.duration / 1s : 60;
+      spec_.duration = spec_.quick ? std::min<std::int64_t>(seconds, 2) : seconds;
+    }
+    if (!spec_.warmup) {
+      // A server that has just started has empty buffers.
+      const bool cold = std::ranges::any_of(spec_.targets, &TargetSpec::throwaway);
+      spec_.warmup = given.warmup ? given.options.warmup : cold ? spec_.duration.value_or(0) * 1000ms / 5 : 0s;
+      if (spec_.quick) spec_.warmup = std::min<Duration>(*spec_.warmup, 500ms);
+    }
+    for (const TargetSpec& target : spec_.targets) {
+      const Given own = find_given(target.options);
+      if (!own.clients && !own.idle_clients && !own.warmup && !own.length) continue;
+      throw Error(fmt::format("target {} has its own clients, duration or warm-up", target.name),
+                  "These hold for the whole study, or a change could not be put down to the target.");
+    }
+  }
+
+  void settle_replay() {
+    const bool own =
+        std::ranges::any_of(spec_.targets, [](const TargetSpec& target) { return target.script.has_value(); });
+    if (own || !spec_.clients.empty() || !spec_.idle_clients.empty() || !spec_.scripts.empty() ||
+        spec_.connect_script || spec_.duration || spec_.warmup) {
+      throw Error("a capture brings its own clients, statements and length",
+                  "Leave out clients, idle_clients, scripts, duration and warmup.");
+    }
+    const CaptureFacts capture = read_capture_facts(spec_.capture);
+    spec_.clients = {std::max<std::int64_t>(capture.peak_connections, 1)};
+    study_.paced = spec_.speed != "max";
+    if (const double speed = parse_double(spec_.speed).value_or(0); speed > 0)
+      replay_length_ = from_seconds(to_seconds(capture.length) / speed);
+  }
+
+  // Multiplies the choices by an axis. Only one with several values shows in the label.
+  void cross(const std::string& name, const Words& values, const std::function<void(Choice&, std::size_t)>& choose) {
+    if (values.empty()) return;
+    if (std::set(values.begin(), values.end()).size() < values.size())
+      throw Error(fmt::format("{} lists a value twice", name), "For more runs of a cell, raise repeat.");
+    if (choices_.size() * values.size() * spec_.targets.size() * static_cast<std::size_t>(spec_.repeats) > max_runs)
+      throw Error(fmt::format("the study has more than the limit of {} runs", max_runs), "Split it, or drop an axis.");
+    std::vector<Choice> crossed;
+    for (const Choice& choice : choices_) {
+      for (std::size_t i = 0; i < values.size(); ++i) {
+        Choice& next = crossed.emplace_back(choice);
+        choose(next, i);
+        if (values.size() == 1 || name == "clients") continue;
+        const std::string value = printable(shown_value(name, values[i], i));
+        next.cell.label += fmt::format("{}{}={}", next.cell.label.empty() ? "" : ", ", name, value);
+        next.cell.axes[name] = value;
+      }
+    }
+    choices_ = std::move(crossed);
+  }
+
+  void cross_axes() {
+    const auto names = [](const auto& values, const auto& name) {
+      Words words;
+      for (const auto& value : values) words.push_back(name(value));
+      return words;
+    };
+    const auto number = [](std::int64_t value) { return std::to_string(value); };
+    // Variables that change the data come first, so that an existing server is set up anew as seldom as can be.
+    for (const bool data : {true, false}) {
+      for (const auto& axis : spec_.variables) {
+        if (shapes_data(axis.first) != data) continue;
+        if (axis.first == "clients" && axis.second.size() > 1)
+          throw Error("an axis of variables cannot be named clients", "Move clients above the first [section].");
+        cross(axis.first, axis.second, [&axis](Choice& c, std::size_t i) { c.variables[axis.first] = axis.second[i]; });
+      }
+    }
+    for (const auto& axis : spec_.settings)
+      cross(axis.first, axis.second, [&axis](Choice& c, std::size_t i) { c.settings[axis.first] = axis.second[i]; });
+    cross("script", names(spec_.scripts, mix_name), [this](Choice& c, std::size_t i) { c.script = &spec_.scripts[i]; });
+    cross("route", names(spec_.proxy, [](bool proxy) { return proxy ? "proxy" : "direct"; }),
+          [this](Choice& c, std::size_t i) { c.proxy = spec_.proxy[i]; });
+    cross("idle_clients", names(spec_.idle_clients, number),
+          [this](Choice& c, std::size_t i) { c.idle_clients = spec_.idle_clients[i]; });
+    std::ranges::sort(spec_.clients);
+    cross("clients", names(spec_.clients, number),
+          [this](Choice& c, std::size_t i) { c.cell.clients = spec_.clients[i]; });
+  }
+
+  bool shapes_data(const std::string& variable) const {
+    return std::ranges::any_of(spec_.setup, [&](const SetupStep& step) { return mentions(step, variable); });
+  }
+
+  std::string script_file(const Script& script) {
+    auto [entry, added] = files_.try_emplace(script.name + '\0' + script.text);
+    if (!added) return entry->second;
+    const std::string stem = slug(fs::path(script.name).stem().string());
+    fs::path path = folder_ / (stem + ".sql");
+    for (int number = 2; fs::exists(path); ++number) path = folder_ / fmt::format("{}-{}.sql", stem, number);
+    write_whole_file(path, script.text);
+    return entry->second = path;
+  }
+
+  Words bench_options(const Choice& choice, const TargetSpec& target, Trial& trial) {
+    // The generator leaves half of the cores to a server that may share the machine.
+    Words words{"-j", std::to_string(std::max(1U, net::usable_cores() / 2))};
+    const Mix* mix = target.script ? &*target.script : choice.script;
+    for (const Script& script : mix != nullptr ? *mix : Mix()) {
+      const bool text = script.kind == Script::Kind::text;
+      words = words + (script.kind == Script::Kind::tpcc
+                           ? Words{"--workload", "tpcc"}
+                           : Words{text ? "-f" : "-b",
+                                   fmt::format("{}@{}", text ? script_file(script) : script.name, script.weight)});
+    }
+    if (spec_.connect_script) words = words + Words{"--connect-script", script_file(*spec_.connect_script)};
+    for (const std::string& word : spec_.options + target.options) words.push_back(substitute(word, trial.variables));
+    for (const auto& [name, value] : trial.variables) words = words + Words{"-D", fmt::format("{}={}", name, value)};
+    if (spec_.duration) words = words + Words{"-T", std::to_string(*spec_.duration)};
+    words =
+        words +
+        Words{"--warmup",       fmt::format("{}", to_seconds(*spec_.warmup)), "-c", std::to_string(choice.cell.clients),
+              "--idle-clients", std::to_string(choice.idle_clients)};
+
+    const workload::Options options = parsers_.bench(words);
+    const workload::Plan parsed(options);
+    const auto has = [&words](std::string_view word) { return std::ranges::find(words, word) != words.end(); };
+    trial.tpcc = (has("--workload") && has("tpcc")) || has("--workload=tpcc");
+    trial.needs_pgbench_tables = !trial.tpcc && std::ranges::any_of(options.scripts, &workload::ScriptSource::builtin);
+    trial.warmup = options.warmup;
+    if (options.duration > 0s) trial.length = options.duration + options.warmup;
+    study_.paced = study_.paced || options.rate > 0 || has("--think-times");
+    for (const workload::ScriptSource& script : options.scripts) texts_.insert(digest(script.text));
+    if (options.connect_script) texts_.insert(digest(options.connect_script->text));
+    study_.identity["the scripts' text"] = digest(join(Words(texts_.begin(), texts_.end()), " "));
+    return words;
+  }
+
+  Trial make_trial(const Choice& choice, const TargetSpec& target) {
+    Trial trial{.variables = target.variables, .settings = target.settings};
+    trial.variables.insert(choice.variables.begin(), choice.variables.end());
+    trial.settings.insert(choice.settings.begin(), choice.settings.end());
+    trial.proxy = target.proxy.value_or(choice.proxy);
+    trial.connections = choice.cell.clients + choice.idle_clients;
+    for (const auto& [name, value] : trial.variables) {
+      if (shapes_data(name))
+        trial.data += fmt::format("{}{}={}", trial.data.empty() ? "" : ", ", name, printable(value));
+    }
+    for (const std::vector<SetupStep>* steps : {&spec_.setup, &spec_.before_run}) {
+      for (const SetupStep& step : *steps) {
+        Words words;
+        for (const std::string& word : step.options) words.push_back(substitute(word, trial.variables));
+        if (step.kind == SetupStep::Kind::bench) parsers_.load(words);
+      }
+    }
+    if (spec_.capture.empty()) {
+      trial.options = bench_options(choice, target, trial);
+    } else {
+      trial.options = Words{spec_.capture, "--speed", spec_.speed} + spec_.options + target.options;
+      trial.length = replay_length_;
+      parsers_.replay(trial.options);
+    }
+    if (trial.needs_pgbench_tables && target.throwaway() && spec_.setup.empty() && spec_.before_run.empty()) {
+      throw Error(
+          fmt::format("target {} is a new cluster, and nothing creates the tables that its script needs", target.name),
+          R"(Add --setup "-i -s 100", or a [[setup]] with bench = "-i -s 100".)");
+    }
+    return trial;
+  }
+
+  Plan& plan_;
+  Spec& spec_;
+  Study& study_;
+  const Parsers& parsers_;
+  fs::path folder_;
+  std::vector<Choice> choices_{1};
+  Values files_;
+  std::set<std::string> texts_;
+  std::optional<Duration> replay_length_;
+};
+
+}  // namespace
+
+Plan::Plan(Spec given, const Parsers& parsers, const fs::path& folder) : spec(std::move(given)) {
+  Planner(*this, parsers, folder).make();
+}
+
+std::string slug(std::string_view text) {
+  std::string result;
+  for (const char c : text) {
+    if (is_name_part(c) && !is_high(c)) {
+      result += c;
+    } else if (!result.empty() && !result.ends_with('-')) {
+      result += '-';
+    }
+  }
+  result.resize(std::min<std::size_t>(result.size(), 60));
+  if (result.ends_with('-')) result.pop_back();
+  return result.empty() ? "unnamed" : result;
+}
+
+std::string digest(std::string_view bytes) { return to_hex(protocol::crypto::sha256(bytes)).substr(0, 16); }
+
+}  // namespace pgdyno::study

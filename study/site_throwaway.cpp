@@ -1,0 +1,144 @@
+// A target whose clusters the study makes: one for each set of data. Its server runs only during its own runs, so that
+// its background work never falls into another target's.
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include "base/text.hpp"
+#include "net/blocking_client.hpp"
+#include "study/cluster.hpp"
+#include "study/identity.hpp"
+#include "study/site.hpp"
+
+namespace pgdyno::study {
+namespace {
+
+namespace fs = std::filesystem;
+
+// For the watcher, and for sessions that are still leaving.
+constexpr std::int64_t spare_connections = 10;
+
+class ThrowawaySite final : public Site {
+ public:
+  using Site::Site;
+
+  void identify() override {
+    bindir_ = !target_.bindir.empty()      ? target_.bindir
+              : !plan_.spec.bindir.empty() ? plan_.spec.bindir
+                                           : find_postgres();
+    std::error_code ignored;
+    if (!fs::exists(bindir_ / "initdb", ignored) && fs::exists(bindir_ / "bin/initdb", ignored)) bindir_ /= "bin";
+    for (const char* program : {"initdb", "postgres"}) {
+      if (::access((bindir_ / program).c_str(), X_OK) == 0) continue;
+      throw Error(fmt::format("cannot run {}: {}", printable((bindir_ / program).string()), errno_text(errno)),
+                  "A bindir is the bin folder of an installed build, as make install leaves it.");
+    }
+    bindir_ = fs::canonical(bindir_);
+    try {
+      output_of("postgres", "--version");
+    } catch (const Error& error) {
+      throw Error(error.what(), !server_account() ? ""
+                                                  : "PostgreSQL does not run as root, so the user postgres or nobody "
+                                                    "must be able to reach the build and the data_dir. Install it "
+                                                    "outside root's home, or run as an ordinary user.");
+    }
+    record().server = bindir_;
+    if (fs::exists(bindir_ / "pg_config"))
+      record().configure = essential_configure(output_of("pg_config", "--configure"));
+    // A build that was compiled anew is another target.
+    plan_.study.identity["the build of " + target_.name] =
+        fmt::format("{} {}", printable(bindir_.string()), digest_of_file(bindir_ / "postgres"));
+    find_psql(bindir_);
+  }
+
+  // Only a start shows whether the server takes the settings, and gets the memory that they ask for.
+  void check() override {
+    std::set<Values> tried;
+    for (const Trial* trial : trials()) {
+      if (!tried.insert(trial->settings).second) continue;
+      const Endpoint endpoint = start(*trial);
+      net::Server server(endpoint.settings);
+      const std::string slots = net::BlockingClient(around_.loop, server).query_value("SHOW max_connections");
+      if (parse_integer(slots).value_or(0) < most_connections()) {
+        throw Error(fmt::format("the study needs {} connections ({} clients, and one to watch the server), but "
+                                "max_connections is {}",
+                                most_connections(), most_connections() - 1, slots),
+                    "Raise it, or leave it out: pgdyno then sets it high enough.");
+      }
+      if (tried.size() == 1) check_proxy(endpoint);
+      close();
+    }
+  }
+
+  void load() override {
+    std::set<std::string> loaded;
+    for (const Trial* trial : trials()) {
+      if (plan_.spec.setup.empty() || !loaded.insert(trial->data).second) continue;
+      set_up(*trial, start(*trial));
+      close();
+      if (plan_.spec.reset) clusters_.at(trial->data).save_data(around_.loop);
+    }
+  }
+
+  Endpoint open(const Trial& trial) override {
+    if (plan_.spec.reset) clusters_.at(trial.data).restore_data(around_.loop);
+    Endpoint endpoint = start(trial);
+    run_steps(plan_.spec.before_run, trial, endpoint);
+    measuring_ = true;
+    return endpoint;
+  }
+
+  void close() override {
+    Cluster* cluster = std::exchange(open_, nullptr);
+    if (cluster == nullptr) return;
+    // Data that is about to be replaced is not worth a checkpoint.
+    std::exchange(measuring_, false) && plan_.spec.reset ? cluster->stop(SIGQUIT) : cluster->shut_down(around_.loop);
+  }
+
+  std::optional<pid_t> postmaster() const override { return open_->process_id(); }
+
+  std::string log() const override {
+    return open_ != nullptr ? "The server's log ends:\n" + tail_of(open_->log()) + "\n" : "";
+  }
+
+ private:
+  std::string output_of(const char* program, const char* option) const {
+    const fs::path output = around_.workspace.scratch("output");
+    Process process({.arguments = {bindir_ / program, option},
+                     .output = output,
+                     .errors = output,
+                     .directory = around_.workspace.work(),
+                     .account = server_account()});
+    if (process.finish(around_.loop) != 0)
+      throw Error(fmt::format("{} {} failed:\n{}", program, option, tail_of(output)));
+    return tail_of(output);
+  }
+
+  Endpoint start(const Trial& trial) {
+    open_ = &clusters_.try_emplace(trial.data, bindir_, around_.workspace.work()).first->second;
+    open_->change_port();
+    Values settings = trial.settings;
+    // The same in every cell, since it sizes shared structures. A socket's path could be too long.
+    settings.insert(
+        {{"max_connections", std::to_string(std::max<std::int64_t>(100, most_connections() + spare_connections))},
+         {"unix_socket_directories", ""}});
+    // So that an error quotes this start alone.
+    fs::resize_file(open_->log(), 0);
+    open_->start(around_.loop, settings);
+    protocol::ConnectionOptions options = open_->connection();
+    options["sslmode"] = "disable";
+    return {options, false};
+  }
+
+  fs::path bindir_;
+  std::map<std::string, Cluster> clusters_;
+  Cluster* open_ = nullptr;
+  bool measuring_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Site> make_throwaway_site(const Surroundings& around, Plan& plan, std::size_t target) {
+  return std::make_unique<ThrowawaySite>(around, plan, target);
+}
+
+}  // namespace pgdyno::study

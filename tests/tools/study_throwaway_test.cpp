@@ -1,0 +1,160 @@
+// Studies that make their own clusters, and the examples.
+#include <fmt/core.h>
+
+#include "study/spec.hpp"
+#include "tests/tools/study_run.hpp"
+
+namespace pgdyno::test {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::json;
+using testing::AllOf;
+using testing::Contains;
+using testing::HasSubstr;
+using testing::Not;
+
+// A folder for clusters that the server's user can enter.
+class Disk {
+ public:
+  Disk() { fs::permissions(folder_.path(), fs::perms::all); }
+
+  const fs::path& path() const { return folder_.path(); }
+  Words options() const { return {"--data-dir", path(), "--bindir", test_bindir()}; }
+
+  // A server's processes work in their data folder.
+  std::size_t processes() const {
+    std::size_t count = 0;
+    std::error_code ignored;
+    for (const fs::directory_entry& entry : fs::directory_iterator("/proc"))
+      count += fs::read_symlink(entry.path() / "cwd", ignored).string().starts_with(path().string()) ? 1 : 0;
+    return count;
+  }
+
+ private:
+  study::TemporaryFolder folder_{"pgdyno-disk"};
+};
+
+TEST(ThrowawayStudy, KilledMidwayItResumesToAWholeReportAndLeavesNothing) {
+  const Disk disk;
+  const StudyRun study;
+  const Words arguments = disk.options() + Words{scratch_file(R"toml(
+    repeat = 2
+    reset = true
+    bench = "-n -t 10"
+    script = "once"
+    settings = { fsync = false, work_mem = ["1MB", "2MB"] }
+    target = [{ name = "a" }, { name = "b", settings = { jit = false } }]
+    setup = [{ sql = "CREATE TABLE t (a serial CHECK (a <= 10))" }]
+    scripts.once = "INSERT INTO t SELECT FROM pg_sleep(0.01)"
+  )toml",
+                                                              ".toml")};
+  Running first(study.command(arguments));
+  ASSERT_TRUE(eventually([&] { return study.count("done") >= 3 && disk.processes() > 2; }, 3min)) << first.err();
+  first.signal(SIGKILL);
+  first.wait();
+  const Json before = study.record()["runs"];
+  ASSERT_GT(study.count("pending"), 0);
+  EXPECT_FALSE(fs::is_empty(disk.path()));
+  EXPECT_THAT(run({pgdyno_path(), "report", study.out}).out, HasSubstr("[unfinished]"));
+
+  const Output output = study(arguments);
+  ASSERT_EQ(output.status, 0) << output;
+  EXPECT_EQ(disk.processes(), 0);
+  EXPECT_TRUE(fs::is_empty(disk.path()));
+  EXPECT_EQ(study.count("done"), 8);
+  EXPECT_THAT(study.warnings(),
+              AllOf(Contains("resumed"), Not(Contains("settings_differ")), Not(Contains("unfinished"))));
+  EXPECT_THAT(read_file(study.out / "report.html"), HasSubstr("work_mem=2MB"));
+  const Json after = study.record()["runs"];
+  for (std::size_t i = 0; i < after.size(); ++i) {
+    EXPECT_TRUE(before[i]["state"] == "pending" || before[i] == after[i]) << i;
+    const Json settings =
+        Json::parse(read_file(study.out / after[i]["file"].get<std::string>()))["settings"]["server"]["settings"];
+    EXPECT_EQ("work_mem=" + settings["work_mem"].get<std::string>(), after[i]["cell"]);
+    EXPECT_EQ(settings.contains("jit"), after[i]["target"] == "b");
+  }
+}
+
+TEST(ThrowawayStudy, ABadSettingOrSetUpStopsItAtTheStart) {
+  const Disk disk;
+  const Words one = disk.options() + target("a", test_bindir());
+  for (const auto& [arguments, message] : std::vector<std::pair<Words, std::string>>{
+           {{"--setup", "-i", "--setting", "work_mem=1MB", "--setting", "work_mem=plenty"}, "\"work_mem\": \"plenty\""},
+           {{"--setup", "-i", "--setting", "max_connections=20", "--clients", "1,20"}, "but max_connections is 20"},
+           {{scratch_file("setup = [{sql = 'SELECT 1'}, {psql = 'SELEKT'}]", ".toml")},
+            "step 2 of setup failed: psql:<stdin>:1: ERROR"},
+       }) {
+    const Output output = StudyRun()(one + arguments);
+    EXPECT_EQ(output.status, 1) << output;
+    EXPECT_THAT(output.err, HasSubstr(message));
+    EXPECT_EQ(disk.processes(), 0);
+    EXPECT_TRUE(fs::is_empty(disk.path()));
+  }
+}
+
+TEST(ThrowawayStudy, RunsAsAnOrdinaryUserAndSeesCheckpoints) {
+  const Disk disk;
+  fs::copy(pgdyno_path(), disk.path() / "pgdyno");
+  write_whole_file(disk.path() / "s.sql", "CHECKPOINT;\nSELECT pg_sleep(0.1);");
+  const StudyRun study{disk.path() / "out"};
+  study::Process process({.arguments = Words{disk.path() / "pgdyno", "study", "--out", "out", "--repeat", "1",
+                                             "--clients", "2", "--idle-clients", "120"} +
+                                       disk.options() + target("a", test_bindir()) +
+                                       Words{"--", "-n", "-f", "s.sql", "-t", "6"},
+                          .environment = {"HOME=" + disk.path().string()},
+                          .output = disk.path() / "log",
+                          .errors = disk.path() / "log",
+                          .directory = disk.path(),
+                          .account = study::server_account()});
+  ASSERT_EQ(process.wait(3min), 0) << read_file(disk.path() / "log");
+  EXPECT_FALSE(study.record()["runs"][0]["checkpoints"].empty());
+  EXPECT_THAT(read_file(disk.path() / "log"), HasSubstr("Checkpoints"));
+}
+
+// Each example runs with its own scripts and set-up, in one of its --quick cells.
+struct Example {
+  const char* name;
+  Words narrowing;
+  std::size_t full_runs;
+};
+
+class Examples : public testing::TestWithParam<Example> {};
+
+TEST_P(Examples, RunAtTheirQuickSize) {
+  const Example& example = GetParam();
+  const std::string file = test_source(fmt::format("../examples/{}.toml", example.name));
+  const study::Spec full = study::read_spec(file, false);
+  std::size_t runs =
+      full.targets.size() * full.repeats * full.clients.size() * std::max<std::size_t>(full.idle_clients.size(), 1);
+  for (const study::Axes* axes : {&full.variables, &full.settings}) {
+    for (const auto& axis : *axes) runs *= axis.second.size();
+  }
+  EXPECT_EQ(runs, example.full_runs);
+
+  const Disk disk;
+  const StudyRun study;
+  const Output output = study(Words{file, "--quick", "--repeat", "1", "--warmup", "0", "--setting", "fsync=off"} +
+                              disk.options() + example.narrowing + Words{"--", "-t", "100"});
+  ASSERT_EQ(output.status, 0) << output;
+  const Words warnings = study.warnings();
+  EXPECT_THAT(warnings,
+              AllOf(Contains("quick"), Contains("one_repeat"), Not(Contains("no_rows")), Not(Contains("timed_set")),
+                    Not(Contains("undefined_variable")), Not(Contains("settings_differ"))));
+  // Where perf may not record, the study must say so.
+  EXPECT_EQ(output.out.find("Top functions") != std::string::npos || std::ranges::count(warnings, "no_profile") > 0,
+            full.profile);
+  EXPECT_EQ(output.out.find("New orders a minute") != std::string::npos, full.scripts[0][0].name == "tpcc");
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Study, Examples,
+    testing::Values(
+        Example{"savepoints", {"--clients", "4", "--define", "savepoints=10", "--define", "scale=1"}, 144},
+        Example{"wide-update", {"--define", "fillfactor=40"}, 28},
+        Example{"three-builds", {"--clients", "1", "--idle-clients", "40"}, 168},
+        Example{"connections", {"--clients", "10", "--setting", "shared_buffers=16MB", "--define", "scale=1"}, 300}),
+    [](const auto& entry) { return std::to_string(entry.index); });
+
+}  // namespace
+}  // namespace pgdyno::test
