@@ -54,9 +54,11 @@ int run_demo(Invocation& invocation) {
                     format_table(demo.connections(), "connection", "tps"));
   if (keep) {
     Invocation::print(
-        fmt::format("\nStill running, until Ctrl-C:\n  Prometheus   http://127.0.0.1:{}\n  metrics      "
-                    "http://127.0.0.1:{}/metrics\n"
-                    "  the proxy    psql postgresql://postgres:{}@127.0.0.1:{}/postgres\n",
+        fmt::format("\nStill running, until Ctrl-C:\n"
+                    "  live page    http://127.0.0.1:{1}/\n"
+                    "  metrics      http://127.0.0.1:{1}/metrics\n"
+                    "  Prometheus   http://127.0.0.1:{0}\n"
+                    "  the proxy    psql postgresql://postgres:{2}@127.0.0.1:{3}/postgres\n",
                     demo.prometheus_port(), demo.metrics_port(), demo.password(), demo.proxy_port()));
     invocation.loop.run_until([&invocation] { return invocation.loop.interrupts() > 0; });
   }

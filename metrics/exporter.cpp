@@ -14,14 +14,18 @@ constexpr Duration leeway = 1s;
 }  // namespace
 
 Exporter::Exporter(const Registry& registry, const protocol::Host& host, std::size_t max_connections)
-    : registry_(registry), server_(host, "--metrics", max_connections, [this](const net::HttpRequest& request) {
-        return respond(request);
-      }) {}
+    : registry_(registry),
+      server_(
+          host, "--metrics", max_connections, [this](const net::HttpRequest& request) { return respond(request); },
+          [this] { live_.tick(Clock::now()); }) {}
 
 net::HttpResponse Exporter::respond(const net::HttpRequest& request) {
   if (request.path == "/healthz" && shutting_down_) return {.status = 503, .body = "shutting down\n"};
   if (request.path == "/healthz") return {.body = "ok\n"};
-  if (request.path != "/metrics") return {.status = 404, .body = "not found; try /metrics or /healthz\n"};
+  if (request.path == "/") return {200, "text/html; charset=utf-8", live_page()};
+  if (request.path == "/api/snapshot") return {200, "application/json", live_.snapshot(Clock::now())};
+  if (request.path != "/metrics")
+    return {.status = 404, .body = "not found; try /, /metrics, /healthz or /api/snapshot\n"};
   const Time now = Clock::now();
   {
     const std::lock_guard lock(mutex_);

@@ -1,11 +1,11 @@
-// Serves a registry over HTTP, from a thread of its own.
+// Serves a registry over HTTP, to Prometheus and to the live views, from a thread of its own.
 #pragma once
 
 #include <atomic>
 #include <mutex>
 
 #include "base/log.hpp"
-#include "metrics/registry.hpp"
+#include "metrics/live.hpp"
 #include "net/http.hpp"
 
 namespace pgdyno::metrics {
@@ -42,6 +42,7 @@ class Exporter {
   std::atomic<bool> shutting_down_{false};
   std::mutex mutex_;
   Scrapes scrapes_;
+  LiveView live_{registry_, Clock::now()};
   net::HttpServer server_;
 };
 

@@ -155,12 +155,18 @@ class Download final : public Socket::Handler {
 }  // namespace
 
 struct HttpServer::State {
-  State(const protocol::Host& host, std::string_view option, std::size_t limit, Handler callback)
+  State(const protocol::Host& host, std::string_view option, std::size_t limit, Handler callback,
+        std::function<void()> each_second)
       : sockets(host, option), max_connections(limit), handler(std::move(callback)) {
     listener.emplace(loop, sockets,
                      [this](Descriptor socket, const Address& peer) { accept(std::move(socket), peer); });
-    thread = std::thread([this] {
+    thread = std::thread([this, tick = std::move(each_second)] {
       block_signals_in_this_thread();
+      Timer ticker(loop, [&] {
+        ticker.set(1s);
+        tick();
+      });
+      if (tick) ticker.set(1s);
       loop.run_until([this] { return stopping; });
       peers.clear();
       listener.reset();
@@ -184,8 +190,8 @@ struct HttpServer::State {
 };
 
 HttpServer::HttpServer(const protocol::Host& host, std::string_view option, std::size_t max_connections,
-                       Handler handler)
-    : state_(std::make_unique<State>(host, option, max_connections, std::move(handler))) {}
+                       Handler handler, std::function<void()> each_second)
+    : state_(std::make_unique<State>(host, option, max_connections, std::move(handler), std::move(each_second))) {}
 
 HttpServer::~HttpServer() {
   state_->loop.post([this] { state_->stopping = true; });

@@ -26,8 +26,9 @@ class HttpServer {
   using Handler = std::function<HttpResponse(const HttpRequest&)>;
 
   // Answers GET and HEAD. A connection beyond `max_connections` closes the one that was active longest ago, so clients
-  // that are slow or silent cannot keep others out.
-  HttpServer(const protocol::Host& host, std::string_view option, std::size_t max_connections, Handler handler);
+  // that are slow or silent cannot keep others out. `each_second` runs on the handler's thread.
+  HttpServer(const protocol::Host& host, std::string_view option, std::size_t max_connections, Handler handler,
+             std::function<void()> each_second = {});
   HttpServer(const HttpServer&) = delete;
   HttpServer& operator=(const HttpServer&) = delete;
   ~HttpServer();

@@ -36,6 +36,7 @@ Demo::Demo(net::Loop& loop, std::filesystem::path program, Log& log)
   proxy.stop_signal = SIGKILL;
   proxy_.emplace(proxy);
   prometheus_.wait_for(loop, "pgdyno_build_info");
+  log.info(fmt::format("watch it live at http://{0}/ or with: pgdyno top {0}", loopback(proxy_metrics_)));
 }
 
 std::string Demo::drive_load(std::chrono::seconds duration) {

@@ -1,0 +1,77 @@
+#include "cli/terminal.hpp"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <array>
+
+#include "base/text.hpp"
+#include "cli/commands.hpp"
+
+namespace pgdyno::cli {
+namespace {
+
+// The other screen, no cursor, and no wrapping, so that wide characters cannot push a line into the next.
+constexpr std::string_view enter = "\x1b[?1049h\x1b[?25l\x1b[?7l";
+constexpr std::string_view leave = "\x1b[?7h\x1b[?25h\x1b[?1049l";
+
+}  // namespace
+
+bool Terminal::available() {
+  const char* name = std::getenv("TERM");
+  return ::isatty(STDOUT_FILENO) == 1 && (name == nullptr || std::string_view(name) != "dumb");
+}
+
+Terminal::Size Terminal::size() {
+  winsize window{};
+  if (::ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) != 0 || window.ws_row == 0 || window.ws_col == 0) return {};
+  return {window.ws_row, window.ws_col};
+}
+
+Terminal::Terminal() {
+  Invocation::print(enter);
+  termios mode{};
+  if (::tcgetattr(STDIN_FILENO, &mode) != 0) return;
+  saved_ = mode;
+  mode.c_lflag &= ~static_cast<tcflag_t>(ICANON | ECHO);
+  mode.c_cc[VMIN] = 0;
+  mode.c_cc[VTIME] = 0;
+  // Either would leave the shell with our screen and our settings.
+  mode.c_cc[VSUSP] = _POSIX_VDISABLE;
+  mode.c_cc[VQUIT] = _POSIX_VDISABLE;
+  ::tcsetattr(STDIN_FILENO, TCSANOW, &mode);
+}
+
+Terminal::~Terminal() {
+  if (saved_) ::tcsetattr(STDIN_FILENO, TCSAFLUSH, &*saved_);
+  std::ignore = ::write(STDOUT_FILENO, leave.data(), leave.size());
+}
+
+std::string Terminal::keys() const {
+  std::array<char, 64> typed{};
+  const ssize_t count = saved_ ? ::read(STDIN_FILENO, typed.data(), typed.size()) : 0;
+  return {typed.data(), static_cast<std::size_t>(std::max<ssize_t>(count, 0))};
+}
+
+void Terminal::draw(const std::vector<ScreenLine>& lines) {
+  const Size screen = size();
+  std::string out = "\x1b[H";
+  for (std::size_t row = 0; row < screen.rows; ++row) {
+    const ScreenLine line = row < lines.size() ? lines[row] : ScreenLine();
+    out.append(row > 0 ? "\n" : "").append(line.highlighted ? "\x1b[7m" : "").append(fit(line.text, screen.columns));
+    out.append(line.highlighted ? "\x1b[m" : "");
+  }
+  Invocation::print(out);
+}
+
+std::string fit(std::string_view text, std::size_t width) {
+  std::size_t end = 0;
+  for (; end < text.size() && width > 0; --width) {
+    do {
+      ++end;
+    } while (end < text.size() && (static_cast<unsigned char>(text[end]) & 0xc0U) == 0x80);
+  }
+  return std::string(text.substr(0, end)).append(width, ' ');
+}
+
+}  // namespace pgdyno::cli

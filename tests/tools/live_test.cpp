@@ -1,0 +1,201 @@
+// The live page in Chromium, and `pgdyno top` in a pipe and on a pseudo-terminal, over real traffic.
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+#include <sys/ioctl.h>
+#include <termios.h>
+#include <unistd.h>
+
+#include "base/text.hpp"
+#include "net/http.hpp"
+#include "tests/support/bench_run.hpp"
+#include "tests/support/browser.hpp"
+#include "tests/support/peer.hpp"
+#include "tests/support/proxy_process.hpp"
+
+namespace pgdyno::test {
+namespace {
+
+using nlohmann::json;
+using testing::HasSubstr;
+using testing::Not;
+
+const std::string markup = "</script><img src=x onerror=alert(1)>";
+// It would set the terminal's title, and as a C1 control clear the screen.
+const std::string controls =
+    "\x1b]0;x\x07\xc2\x9b"
+    "2J";
+const std::string shown_controls = R"(\x1b]0;x\x07\xc2\x9b2J)";
+
+// Steady load, a statement with a hostile name, one that keeps running, and a connection that idles in a transaction.
+class LiveTraffic : public testing::Test {
+ protected:
+  LiveTraffic() {
+    idler.log_in();
+    idler.query(fmt::format("BEGIN; SELECT pg_advisory_xact_lock(77) AS \"{}{}\"", markup, controls));
+    waiter.log_in();
+    waiter.send(query_message("SELECT pg_advisory_xact_lock(77) AS waiting"));
+    load.wait_for_progress();
+  }
+
+  std::string address() const { return fmt::format("127.0.0.1:{}", proxy.metrics_port()); }
+
+  ProxyProcess proxy{postgres().address()};
+  Peer waiter{proxy.port()};
+  Peer idler{proxy.port()};
+  RunningBench load{{"-c2", "-R100", "-T100", "-P1", "-f",
+                     scratch_file("SELECT 1 AS quick; SELECT 2 AS quick; SELECT pg_sleep(0.005);"),
+                     conninfo(proxy.port()) + " application_name='<b>load</b>'"}};
+};
+
+json column(Browser& browser, const char* table, int index) {
+  return browser.evaluate(fmt::format(
+      "return [...document.querySelectorAll('#{} tbody tr')].map(row => row.cells[{}].textContent)", table, index));
+}
+
+TEST_F(LiveTraffic, ThePageShowsSortsAndFiltersAndKeepsTextAsText) {
+  Browser browser;
+  browser.open("http://" + address() + "/");
+  ASSERT_TRUE(eventually([&] {
+    return browser.evaluate("return Chart.getChart('tps').data.datasets[0].data.filter(p => p.y > 0).length") >= 2;
+  }));
+  browser.click("#pause");
+  const json statements = column(browser, "statements", 8);
+  EXPECT_EQ(statements.at(0), "select pg_sleep(?)");
+  EXPECT_THAT(statements.dump(), HasSubstr(json(markup + shown_controls).dump().substr(1, 60)));
+  EXPECT_EQ(column(browser, "running", 5).at(0), "select pg_advisory_xact_lock(?) as waiting");
+  EXPECT_THAT(column(browser, "connections", 8), testing::Contains("<b>load</b>"));
+  EXPECT_THAT(column(browser, "connections", 5), testing::Contains("idle in transaction"));
+  EXPECT_EQ(browser.evaluate("return document.querySelectorAll('main img, main b').length"), 0);
+  EXPECT_GE(std::stod(column(browser, "statements", 2).at(0).get<std::string>()), 5);
+
+  browser.click("#statements [data-key=calls]");
+  EXPECT_EQ(column(browser, "statements", 8).at(0), "select ? as quick");
+  browser.click("#statements [data-key=calls]");
+  EXPECT_EQ(column(browser, "statements", 8).back(), "select ? as quick");
+  browser.evaluate(
+      "const box = document.getElementById('filter'); box.value = 'IDLE IN'; box.dispatchEvent(new Event('input'))");
+  EXPECT_EQ(column(browser, "connections", 5), json{"idle in transaction"});
+  EXPECT_THAT(browser.console_errors(), testing::IsEmpty());
+  EXPECT_EQ(
+      browser.evaluate(
+          "return performance.getEntriesByType('resource').filter(r => !r.name.endsWith('/api/snapshot')).length"),
+      0);
+
+  browser.click("#pause");
+  proxy.stop();
+  EXPECT_TRUE(eventually([&] {
+    return browser.evaluate("return document.getElementById('status').textContent.includes('figures are old')") == true;
+  }));
+}
+
+TEST_F(LiveTraffic, TopPrintsPlainTextWhenPiped) {
+  const Output output = run({pgdyno_path(), "top", "http://" + address() + "/metrics"});
+  ASSERT_EQ(output.status, 0) << output;
+  EXPECT_EQ(output.out, printable_lines(output.out));
+  EXPECT_THAT(output.out, HasSubstr(markup + shown_controls));
+  EXPECT_THAT(output.out, testing::ContainsRegex("4 connections: .* 1 idle in transaction"));
+  EXPECT_THAT(output.out, testing::ContainsRegex("Running now: .*\n.*\n.*as waiting\n"));
+  EXPECT_THAT(output.out, testing::ContainsRegex("statement\n[ 0-9.]+postgres +select pg_sleep"));
+}
+
+class PseudoTerminal {
+ public:
+  PseudoTerminal() {
+    std::array<char, 64> name{};
+    if (::unlockpt(master_.get()) != 0 || ::ptsname_r(master_.get(), name.data(), name.size()) != 0)
+      throw Error("no pseudo-terminal");
+    path = name.data();
+    slave_ = Descriptor(::open(name.data(), O_RDWR | O_NOCTTY | O_CLOEXEC));
+  }
+
+  void resize(unsigned short rows, unsigned short columns) const {
+    const winsize size{rows, columns};
+    ::ioctl(master_.get(), TIOCSWINSZ, &size);
+  }
+  void type(std::string_view keys) const { write_all(master_.get(), keys, "the terminal"); }
+  bool echoes() const {
+    termios mode{};
+    return ::tcgetattr(slave_.get(), &mode) == 0 && (mode.c_lflag & ECHO) != 0;
+  }
+  void read() {
+    std::array<char, 4096> bytes{};
+    for (ssize_t count = 0; (count = ::read(master_.get(), bytes.data(), bytes.size())) > 0;)
+      written.append(bytes.data(), count);
+  }
+  // Waits until the latest whole frame matches, and returns it.
+  std::string frame(const testing::Matcher<std::string>& wanted) {
+    std::string latest;
+    EXPECT_TRUE(eventually(
+        [&] {
+          read();
+          const std::size_t end = written.rfind("q quit");
+          const std::size_t start = written.rfind("\x1b[H", end);
+          return end != std::string::npos && wanted.Matches(latest = written.substr(start, end - start));
+        },
+        30s))
+        << latest;
+    return latest;
+  }
+
+  std::string path;
+  std::string written;
+
+ private:
+  Descriptor master_{::posix_openpt(O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC)};
+  Descriptor slave_;
+};
+
+TEST_F(LiveTraffic, TopFillsATerminalObeysKeysAndRestoresIt) {
+  PseudoTerminal terminal;
+  terminal.resize(30, 200);
+  study::Process top({.arguments = {pgdyno_path(), "top", "--interval=0.2", address()},
+                      .environment = {"TERM=xterm"},
+                      .input = terminal.path,
+                      .output = terminal.path});
+  const std::string all = terminal.frame(HasSubstr(shown_controls));
+  EXPECT_EQ(std::ranges::count(all, '\n'), 29);
+  EXPECT_THAT(all, testing::AllOf(HasSubstr("as waiting"), HasSubstr("idle_in_transaction"), HasSubstr("█")));
+  EXPECT_FALSE(terminal.echoes());
+
+  terminal.type("s>");
+  terminal.frame(
+      testing::AllOf(testing::ContainsRegex("by calls/s.*\n.*\n[^\n]*as quick"), Not(HasSubstr("Connections:"))));
+  terminal.resize(12, 80);
+  terminal.type("cn");
+  EXPECT_EQ(std::ranges::count(terminal.frame(HasSubstr("Connections: 1 of 4")), '\n'), 11);
+  proxy.stop();
+  terminal.frame(HasSubstr("These figures are old"));
+  terminal.type("q");
+  ASSERT_TRUE(eventually([&] {
+    terminal.read();
+    return top.wait().has_value();
+  }));
+  terminal.read();
+  EXPECT_EQ(top.wait(), 0);
+  EXPECT_TRUE(terminal.echoes());
+  EXPECT_THAT(terminal.written,
+              testing::AllOf(testing::EndsWith("\x1b[?1049l"), Not(HasSubstr("\x1b]")), Not(HasSubstr("\xc2\x9b"))));
+}
+
+TEST(Top, SaysWhatIsWrongWithTheOtherEnd) {
+  const auto top_of = [](const std::string& body, unsigned status = 200) {
+    const net::HttpServer server({"127.0.0.1", "", 0, ""}, "", 4, [&](const net::HttpRequest&) {
+      return net::HttpResponse{.status = status, .body = body};
+    });
+    return run({pgdyno_path(), "top", "--interval=0.1", server.address().describe()});
+  };
+  EXPECT_THAT(top_of("", 404).err, HasSubstr("status 404"));
+  EXPECT_THAT(top_of("<html>").err, HasSubstr("no snapshot"));
+  EXPECT_THAT(top_of(R"({"format_version": 2})").err, HasSubstr("version 2, which is newer"));
+  const Output odd = top_of(
+      R"({"format_version": 1, "timeline": [], "connections": [3], "statements": [{"query": "a\u001bb", "busy": "x"}]})");
+  EXPECT_EQ(odd.status, 0) << odd;
+  EXPECT_THAT(odd.out, HasSubstr("a\\x1bb"));
+  const Output absent = run({pgdyno_path(), "top", std::to_string(study::free_port())});
+  EXPECT_EQ(absent.status, 1);
+  EXPECT_THAT(absent.err, HasSubstr("--metrics port"));
+}
+
+}  // namespace
+}  // namespace pgdyno::test
