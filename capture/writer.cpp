@@ -40,6 +40,7 @@ Writer::Writer(WriterOptions options, std::size_t lanes) : options_(std::move(op
                 "Check that its folder exists, is writable and has room.");
   }
   thread_ = std::thread([this] {
+    ::pthread_setname_np(::pthread_self(), "capture");
     sigset_t signals;
     ::sigfillset(&signals);
     ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);

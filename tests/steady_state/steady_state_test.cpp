@@ -1,6 +1,7 @@
 // Counts the allocations and locks of the worker threads, by replacing malloc and pthread_mutex_lock.
 #include <dlfcn.h>
 #include <gtest/gtest.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -17,9 +18,12 @@ std::atomic<bool> counting{false};
 std::atomic<std::uint64_t> allocations{0};
 std::atomic<std::uint64_t> locks{0};
 
-// The main thread only supervises: it samples the timeline once a second.
+// The main thread only supervises: it samples the timeline once a second. The capture's thread is no worker either.
 void count(std::atomic<std::uint64_t>& counter) {
-  if (counting.load(std::memory_order_relaxed) && ::gettid() != ::getpid()) ++counter;
+  if (!counting.load(std::memory_order_relaxed) || ::gettid() == ::getpid()) return;
+  std::array<char, 16> name{};
+  ::prctl(PR_GET_NAME, name.data());
+  if (std::string_view(name.data()) != "capture") ++counter;
 }
 
 }  // namespace
@@ -58,7 +62,8 @@ struct Counts {
 
 // Runs the generator through the proxy, both in this process, and counts during `transactions` after as many for
 // warming up. A buffer or a pool may still grow on a rare coincidence, so the quietest of a few windows is returned.
-Counts count_during(const std::string& script, QueryMode mode, double rate, std::uint64_t transactions) {
+Counts count_during(const std::string& script, QueryMode mode, double rate, std::uint64_t transactions,
+                    const std::string& capture = "") {
   static const std::string database = postgres().create_database(true);
   net::Loop loop;
   Log log("test");
@@ -66,6 +71,7 @@ Counts count_during(const std::string& script, QueryMode mode, double rate, std:
   relay.listen.port = 0;
   relay.metrics.reset();
   relay.io = io();
+  relay.capture.path = capture;
   relay.upstream = proxy::parse_upstream(postgres().address());
   const proxy::Proxy proxy(loop, relay, log);
 
@@ -123,6 +129,10 @@ TEST(SteadyState, NoAllocationOrLockInAnyQueryMode) {
   for (const QueryMode mode : {QueryMode::simple, QueryMode::extended, QueryMode::prepared}) {
     expect_none(count_during(workload::find_builtin("simple-update").text, mode, 0, 500));
   }
+}
+
+TEST(SteadyState, NoAllocationOrLockWhileTheProxyCaptures) {
+  expect_none(count_during(workload::find_builtin("simple-update").text, QueryMode::prepared, 0, 500, scratch_path()));
 }
 
 TEST(SteadyState, NoAllocationOrLockWithPipelinesPacingAndCaptures) {
