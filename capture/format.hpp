@@ -23,8 +23,8 @@ enum class Kind : std::uint8_t {
   requests,  // Bytes from the client, cut wherever a read ended.
   replies,   // What one read from the server held; see append_reply().
   hangup,    // The client closed its side.
-  close,
-  end,  // The last record; one byte, an EndReason.
+  close,     // With any payload, the connection went on but could no longer be followed.
+  end,       // The last record; one byte, an EndReason.
 };
 
 enum class EndReason : std::uint8_t { shutdown, size_limit, time_limit, overflow, write_error };

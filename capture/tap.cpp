@@ -70,10 +70,10 @@ void Tap::hang_up(Time now) {
   if (recording()) lane_.add(Kind::hangup, connection_, now);
 }
 
-void Tap::close(Time now) {
+void Tap::close(Time now, bool goes_on) {
   end_read(now, false);
   traffic_ = false;
-  if (!std::exchange(closed_, true)) lane_.add(Kind::close, connection_, now);
+  if (!std::exchange(closed_, true)) lane_.add(Kind::close, connection_, now, goes_on ? "\1" : "");
 }
 
 }  // namespace pgdyno::capture

@@ -17,8 +17,8 @@ class Tap {
   }
   void end_read(Time now, bool mid_message);
   void hang_up(Time now);
-  // Nothing is recorded after it.
-  void close(Time now);
+  // Nothing is recorded after it. `goes_on` says that the connection has not really ended.
+  void close(Time now, bool goes_on = false);
 
  private:
   bool recording() const { return traffic_ && lane_.active(); }

@@ -132,6 +132,9 @@ std::string replay_tables(const metrics::Result& result) {
   if (changes.size() > top_statements) {
     text += fmt::format("statements not listed: {}; --json has them all\n", changes.size() - top_statements);
   }
+  if (replay.order_waits.count > 0) {
+    text += "A captured time includes waits for locks, most of which a replay spends before sending, as order waits.\n";
+  }
   return text;
 }
 

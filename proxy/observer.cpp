@@ -232,7 +232,7 @@ void Observer::after_read() {
 
 void Observer::lose_track(const char* reason, bool undecodable) {
   if (std::exchange(lost_, true)) return;
-  if (tap_) tap_->close(now_);
+  if (tap_) tap_->close(now_, true);
   if (undecodable) context_.shard.count(metrics::Event::decode_error);
   context_.shard.count(metrics::Event::lost_track);
   context_.log.limited(Log::Level::warning, "untracked",

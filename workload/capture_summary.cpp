@@ -37,6 +37,7 @@ class Survey {
       on_replies(connection, record.payload, now);
     } else if (record.kind == Kind::close) {
       connection.meter.finish(now);
+      if (!record.payload.empty()) ++incomplete_;
       if (connection.meter.logged_in()) --logged_in_;
       open_.erase(found);
     }
@@ -58,6 +59,12 @@ class Survey {
                        {"capture/skipped_connections", static_cast<std::int64_t>(summary_.skipped)},
                        {"capture/calls", calls}};
     if (!server_version_.empty()) result.settings["capture/server_version"] = server_version_;
+    if (incomplete_ > 0) {
+      result.warnings.push_back(
+          {"connections_incomplete",
+           fmt::format("the proxy lost track of {} connections, and the rest of their traffic is missing", incomplete_),
+           "Its log says why. If too many requests were pending, raise --max-pending."});
+    }
     return std::move(summary_);
   }
 
@@ -123,6 +130,7 @@ class Survey {
   metrics::Totals totals_;
   Duration next_sample_ = 1s;
   std::optional<Duration> first_login_;
+  std::uint64_t incomplete_ = 0;
   std::int64_t logged_in_ = 0;
   std::int64_t peak_logged_in_ = 0;
   std::string server_version_;

@@ -99,7 +99,10 @@ void Player::run_woken() {
   }
   tally.abandoned_waits.set(ledger.passed());
   if (!plan_ended_ || !sessions_.empty() || !on_finished_) return;
-  if (!finished_at_) finished_at_ = Clock::now();
+  if (!finished_at_) {
+    finished_at_ = Clock::now();
+    if (options.speed > 0 && !stopped_) tally.behind.set(std::max(*finished_at_ - due(planned_to), Duration{}));
+  }
   if (cancels_.empty()) std::exchange(on_finished_, nullptr)(*finished_at_);
 }
 

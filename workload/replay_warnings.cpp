@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "metrics/label_set.hpp"
 #include "workload/replay_comparison.hpp"
 
 namespace pgdyno::workload {
@@ -30,6 +31,11 @@ std::vector<metrics::Warning> replay_warnings(const metrics::Result& result, con
   if (new_errors > 0) {
     warnings.push_back({"new_errors", fmt::format("{} calls failed that did not in the capture", new_errors),
                         "Check that the target was restored from the backup that matches the capture's start."});
+  }
+  if (std::ranges::count(result.statements, metrics::other_label, &metrics::StatementResult::id) > 0) {
+    warnings.push_back({"statements_merged",
+                        "some statements have no place of their own, and are compared as \"other\"",
+                        "If there are more than --max-statements, raise it."});
   }
   if (replay.speed > 0 && replay.lag.max > 1s) {
     warnings.push_back(

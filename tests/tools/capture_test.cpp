@@ -123,6 +123,14 @@ TEST(Capture, ReplicationAndPassedThroughTlsAreSkippedAndCounted) {
   EXPECT_EQ(run.replay().skipped_connections, 2);
 }
 
+TEST(Capture, SaysThatAConnectionCouldNotBeFollowed) {
+  Recording recording("", {"--max-pending", "2"});
+  recording.pgbench("SELECT 1;", {"-Mextended", "-t1"});
+  const metrics::Result result = describe(recording.finish());
+  ASSERT_EQ(result.warnings.size(), 1);
+  EXPECT_EQ(result.warnings[0].code, "connections_incomplete");
+}
+
 TEST(Capture, RefusesToStartOverAFileAndLeavesNoneIfItCannotStart) {
   const MockServer mock(trusting_session);
   const Words proxy{pgdyno_path(), "proxy", "--upstream", mock.address(), "--listen", "127.0.0.1:0", "--metrics"};

@@ -124,6 +124,8 @@ TEST(ReplayTrouble, AWaitHasALimitAndSoHasARequest) {
   EXPECT_THAT(run.warnings(), testing::IsSupersetOf({"order_broken", "connections_failed"}));
   EXPECT_EQ(run.statement("select ?").latency.count, 1);
   EXPECT_EQ(run.replay().lost_statements, 2);
+  EXPECT_GE(run.replay().lag.max, 400ms);
+  EXPECT_GE(run.replay().behind_at_end, 1s);
   EXPECT_TRUE(runs(database, "UPDATE%", 0));
 }
 
