@@ -51,7 +51,7 @@ class Family {
   template <class Number>
   void add(const Labels& labels, Number value) {
     prometheus::ClientMetric& metric = series(labels);
-    metric.counter.value = metric.gauge.value = static_cast<double>(value);
+    metric.counter.value = metric.gauge.value = metric.untyped.value = static_cast<double>(value);
   }
 
   void add(const Labels& labels, const ExportHistogram::Totals& totals) {
@@ -294,7 +294,8 @@ class Scrape {
       double& merged = values[labels];
       merged = counts ? merged + value : value;
     }
-    Family& added = family(counts ? MetricType::Counter : MetricType::Gauge, extra.name.c_str(), extra.help.c_str());
+    constexpr std::array types{MetricType::Counter, MetricType::Gauge, MetricType::Untyped};
+    Family& added = family(types[static_cast<std::size_t>(extra.type)], extra.name.c_str(), extra.help.c_str());
     for (const auto& [labels, value] : values) {
       Labels views;
       for (const auto& [name, text] : labels) views.emplace_back(name.c_str(), text);

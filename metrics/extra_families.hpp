@@ -11,7 +11,8 @@
 namespace pgdyno::metrics {
 
 struct ExtraFamily {
-  enum class Type { counter, gauge };
+  // `untyped` is a gauge that may have a `quantile` label, to which promtool objects on a real one.
+  enum class Type { counter, gauge, untyped };
   // Names and values. A scrape adds `source`, and makes the values valid and short. Series that are then alike become
   // one: counters add up, and of gauges the last counts.
   using Labels = std::vector<std::pair<std::string, std::string>>;
