@@ -94,7 +94,7 @@ bool Reader::load_block() {
     if (only_zeroes_from(offset_ + block_header_size - 1)) return false;
     damaged("a block's header does not match its checksum");
   }
-  if (load_u32(header.data()) != blocks_) damaged("a block is missing or repeated");
+  if (load_u32(&header.front()) != blocks_) damaged("a block is missing or repeated");
   const std::size_t size = load_u32(&header[4]);
   const std::uint32_t expected = load_u32(&header[8]);
   if (size > max_block_size) damaged("a block is larger than the format allows");
