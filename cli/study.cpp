@@ -28,9 +28,15 @@ void write_report(const study::Study& study, const std::filesystem::path& out) {
 }
 
 int judge(const StudyCommand& command, const study::Study& study, Log& log) {
-  const study::Words slower = command.fail_if_slower
-                                  ? study::slowdowns(study, study::Analysis(study), *command.fail_if_slower)
-                                  : study::Words();
+  study::Words slower;
+  if (const std::optional<double> threshold = command.fail_if_slower) {
+    const study::Analysis analysis(study);
+    slower = study::slowdowns(study, analysis, *threshold);
+    if (const std::size_t blind = study::blind_spots(study, analysis, *threshold); blind > 0 && *threshold > 0) {
+      log.warning(fmt::format("{} of the comparisons cannot rule out a slowdown of {:g}%", blind, 100 * *threshold),
+                  "More repeats, longer runs or a quieter machine narrow the intervals.");
+    }
+  }
   for (const std::string& finding : slower) log.error(finding);
   if (const std::size_t failed = study.count(Run::State::failed); failed > 0) {
     log.error(fmt::format("{} of {} runs failed", failed, study.runs.size()),

@@ -8,6 +8,7 @@
 #include "cli/bench_options.hpp"
 #include "metrics/exporter.hpp"
 #include "study/identity.hpp"
+#include "study/process.hpp"
 
 namespace pgdyno::cli {
 namespace {
@@ -73,10 +74,27 @@ BenchCommand parse_as_bench(const Words& words) {
   return command;
 }
 
+// Options are read in order, so the help appears only if all before it are sound.
+void check_replay_options(Words words) {
+  for (const std::string& word : words) {
+    if (word.starts_with("--json") || word.starts_with("--metrics") || word.starts_with("--host") ||
+        word.starts_with("--port") || word.starts_with("--dbname") || word.starts_with("-h") ||
+        word.starts_with("-p") || word.starts_with("-d"))
+      throw Error("the options for replay name a server or an output", "The targets and --out give these.");
+  }
+  const study::TemporaryFolder folder("pgdyno-check");
+  words.insert(words.begin(), {fs::read_symlink("/proc/self/exe"), "replay"});
+  words.emplace_back("--help");
+  if (study::Process({.arguments = words, .output = "/dev/null", .errors = folder / "log"}).wait(1min) != 0)
+    throw Error("in the options for replay:\n" + study::tail_of(folder / "log"));
+}
+
 bool gives_length(const Words& words) {
   return std::ranges::any_of(words, [](const std::string& word) {
-    return word.starts_with("-T") || word.starts_with("-t") || word.starts_with("--time") ||
-           word.starts_with("--transactions");
+    // It may end a bundle of flags, as in -nST60.
+    const std::size_t letter = word.find_first_not_of("SNnCvrl", 1);
+    return (word.starts_with('-') && letter != std::string::npos && to_lower(word[letter]) == 't') ||
+           word.starts_with("--time") || word.starts_with("--transactions");
   });
 }
 
@@ -263,7 +281,7 @@ study::Parsers study_parsers() {
             return parse_as_bench(words).run;
           },
       .load = [](const Words& words) { parse_as_bench(words); },
-      .replay = [](const Words&) {},
+      .replay = check_replay_options,
   };
 }
 

@@ -89,6 +89,18 @@ double new_orders_per_minute(const metrics::Result& result) {
   return static_cast<double>(script->totals.transactions()) * 60 / to_seconds(result.duration);
 }
 
+std::size_t blind_spots(const Study& study, const Analysis& analysis, double threshold) {
+  std::size_t count = 0;
+  for (const std::vector<Summary>& cell : analysis.summaries) {
+    for (const Summary& summary : cell) {
+      const Change& change = study.paced ? summary.p99_change : summary.tps_change;
+      if (!change.interval || change.verdict != Verdict::inconclusive) continue;
+      count += (study.paced ? change.interval->high : -change.interval->low) > threshold ? 1 : 0;
+    }
+  }
+  return count;
+}
+
 Words slowdowns(const Study& study, const Analysis& analysis, double threshold) {
   Words found;
   for (std::size_t cell = 0; cell < study.cells.size(); ++cell) {

@@ -42,4 +42,7 @@ std::vector<metrics::Warning> find_warnings(const Study& study);
 // The comparisons that show a slowdown of at least that fraction, in words. Where throughput is dictated, p99 decides.
 Words slowdowns(const Study& study, const Analysis& analysis, double threshold);
 
+// The number of comparisons that are too noisy to rule such a slowdown out, though they do not show one.
+std::size_t blind_spots(const Study& study, const Analysis& analysis, double threshold);
+
 }  // namespace pgdyno::study

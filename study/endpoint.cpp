@@ -11,6 +11,13 @@ namespace {
 
 namespace fs = std::filesystem;
 
+bool is_transport(std::string_view keyword) {
+  return keyword.starts_with("ssl") || keyword.starts_with("keepalives") ||
+         is_one_of(keyword, {"host", "hostaddr", "port", "connect_timeout", "tcp_user_timeout", "requirepeer"});
+}
+
+}  // namespace
+
 std::string format_conninfo(const protocol::ConnectionOptions& options) {
   Words parts;
   for (const auto& [keyword, value] : options) {
@@ -20,13 +27,6 @@ std::string format_conninfo(const protocol::ConnectionOptions& options) {
   }
   return join(parts, " ");
 }
-
-bool is_transport(std::string_view keyword) {
-  return keyword.starts_with("ssl") || keyword.starts_with("keepalives") ||
-         is_one_of(keyword, {"host", "hostaddr", "port", "connect_timeout", "tcp_user_timeout", "requirepeer"});
-}
-
-}  // namespace
 
 protocol::ConnectionOptions parse_conninfo(const std::string& text) {
   if (protocol::is_connection_string(text)) return protocol::parse_connection_string(text);

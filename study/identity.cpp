@@ -153,23 +153,21 @@ void resume(Study& study, Study earlier, const std::filesystem::path& folder) {
     if (std::tie(old.target, old.cell, old.repeat) != std::tie(run.target, run.cell, run.repeat))
       throw refusal("its runs are not those of this one");
     run.earlier_failures = old.earlier_failures + (old.state == Run::State::failed ? 1 : 0);
+    // Its data may be what made it fail.
+    if (old.state == Run::State::failed) earlier.targets[old.target].loaded.reset();
     if (old.done()) run = std::move(old);
   }
   for (std::size_t target = 0; target < study.targets.size(); ++target)
     study.targets[target].loaded = earlier.targets[target].loaded;
 
-  const auto note = [&study](metrics::Warning warning) {
-    if (std::ranges::find(study.notes, warning.code, &metrics::Warning::code) == study.notes.end())
-      study.notes.push_back(std::move(warning));
-  };
-  for (metrics::Warning& warning : earlier.notes) note(std::move(warning));
+  for (metrics::Warning& warning : earlier.notes) study.note(std::move(warning));
   if (unfinished) {
-    note({"resumed", "the study was interrupted and resumed, so one pair of runs may lie far apart in time",
-          "If the machine changed meanwhile, start afresh in a new folder."});
+    study.note({"resumed", "the study was interrupted and resumed, so one pair of runs may lie far apart in time",
+                "If the machine changed meanwhile, start afresh in a new folder."});
   }
   if (earlier.repeats < study.repeats && earlier.repeats > 1) {
-    note({"extended", "repeats were added to the study after it began",
-          "Adding repeats until a verdict appears makes false ones likelier. Confirm it in a new study."});
+    study.note({"extended", "repeats were added to the study after it began",
+                "Adding repeats until a verdict appears makes false ones likelier. Confirm it in a new study."});
   }
 }
 
@@ -197,10 +195,6 @@ std::string digest_of_file(const std::filesystem::path& path) {
   while (file.read(block.data(), static_cast<std::streamsize>(block.size())).gcount() > 0)
     sum = digest(sum.append(block, 0, static_cast<std::size_t>(file.gcount())));
   return sum;
-}
-
-CaptureFacts read_capture_facts(const std::filesystem::path& path) {
-  throw Error(fmt::format("\"{}\" is no capture", printable(path.string())));
 }
 
 }  // namespace pgdyno::study

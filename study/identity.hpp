@@ -15,10 +15,4 @@ std::string shown_value(std::string_view name, const std::string& value, std::si
 
 std::string digest_of_file(const std::filesystem::path& path);
 
-struct CaptureFacts {
-  Duration length{};
-  std::int64_t peak_connections = 0;
-};
-CaptureFacts read_capture_facts(const std::filesystem::path& path);
-
 }  // namespace pgdyno::study

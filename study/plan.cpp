@@ -11,6 +11,7 @@
 #include "protocol/crypto.hpp"
 #include "study/identity.hpp"
 #include "study/statistics.hpp"
+#include "workload/capture_summary.hpp"
 #include "workload/plan.hpp"
 
 namespace pgdyno::study {
@@ -28,8 +29,19 @@ struct Choice {
   bool proxy = false;
 };
 
+// What the options for bench say about the size of a run.
+struct Given {
+  bool operator==(const Given&) const = default;
+
+  std::optional<std::int64_t> clients;
+  std::optional<std::int64_t> idle_clients;
+  std::optional<std::int64_t> seconds;
+  std::optional<Duration> warmup;
+  std::uint64_t transactions = 0;
+};
+
 Words operator+(Words first, const Words& second) {
-  first.insert(first.end(), second.begin(), second.end());
+  std::ranges::copy(second, std::back_inserter(first));
   return first;
 }
 
@@ -82,44 +94,46 @@ class Planner {
   }
 
   // An option was given if it overrides a value in front of it that nobody would choose.
-  struct Given {
-    workload::Options options;
-    bool clients = false;
-    bool idle_clients = false;
-    bool warmup = false;
-    bool length = false;
-  };
   Given find_given(const Words& words) const {
-    Given given{parsers_.bench(Words{"-c", "987654", "--idle-clients", "987654", "--warmup", "987654"} + words)};
-    given.clients = given.options.clients != 987654;
-    given.idle_clients = given.options.idle_clients != 987654;
-    given.warmup = given.options.warmup != 987654s;
-    given.length = given.options.duration > 0s || parsers_.bench(Words{"-t", "987654"} + words).transactions != 987654;
-    return given;
+    constexpr std::int64_t unlikely = 987654;
+    const std::string mark = std::to_string(unlikely);
+    const Words front{"-c", mark, "--idle-clients", mark, "--warmup", mark};
+    workload::Options options;
+    try {
+      options = parsers_.bench(front + Words{"-T", mark} + words);
+    } catch (const Error&) {
+      // It may only be that -t does not go with -T.
+      options = parsers_.bench(front + words);
+    }
+    const auto given = [](auto value) {
+      return std::cmp_equal(value, unlikely) ? std::nullopt : std::optional(static_cast<std::int64_t>(value));
+    };
+    return {given(options.clients), given(options.idle_clients), given(options.duration / 1s),
+            options.warmup == unlikely * 1s ? std::nullopt : std::optional(options.warmup), options.transactions};
   }
 
   void settle_bench() {
-    const Given given = find_given(spec_.options);
-    if ((given.clients && !spec_.clients.empty()) || (given.idle_clients && !spec_.idle_clients.empty()))
+    const TargetSpec& first = spec_.targets[0];
+    Values variables = first.variables;
+    for (const auto& [name, values] : spec_.variables) variables.emplace(name, values[0]);
+    given_ = find_given(script_options(first.script            ? &*first.script
+                                       : spec_.scripts.empty() ? nullptr
+                                                               : spec_.scripts.data()) +
+                        substitute(spec_.options, variables));
+    if ((given_.clients && !spec_.clients.empty()) || (given_.idle_clients && !spec_.idle_clients.empty()))
       throw Error("the clients are given twice", "Leave -c and --idle-clients out of the options for bench.");
-    if (spec_.clients.empty()) spec_.clients = {given.clients ? static_cast<std::int64_t>(given.options.clients) : 1};
-    if (given.idle_clients) spec_.idle_clients = {static_cast<std::int64_t>(given.options.idle_clients)};
+    if (spec_.clients.empty()) spec_.clients = {given_.clients.value_or(1)};
+    if (given_.idle_clients) spec_.idle_clients = {*given_.idle_clients};
     // Never pgbench's default of ten transactions, which measures nothing but noise.
-    if (!spec_.duration && (!given.length || given.options.duration > 0s)) {
-      const std::int64_t seconds = given.length ? given.options.duration / 1s : 60;
+    if (!spec_.duration && given_.transactions == 0) {
+      const std::int64_t seconds = given_.seconds.value_or(60);
       spec_.duration = spec_.quick ? std::min<std::int64_t>(seconds, 2) : seconds;
     }
     if (!spec_.warmup) {
       // A server that has just started has empty buffers.
       const bool cold = std::ranges::any_of(spec_.targets, &TargetSpec::throwaway);
-      spec_.warmup = given.warmup ? given.options.warmup : cold ? spec_.duration.value_or(0) * 1000ms / 5 : 0s;
+      spec_.warmup = given_.warmup.value_or(cold ? spec_.duration.value_or(0) * 1000ms / 5 : 0s);
       if (spec_.quick) spec_.warmup = std::min<Duration>(*spec_.warmup, 500ms);
-    }
-    for (const TargetSpec& target : spec_.targets) {
-      const Given own = find_given(target.options);
-      if (!own.clients && !own.idle_clients && !own.warmup && !own.length) continue;
-      throw Error(fmt::format("target {} has its own clients, duration or warm-up", target.name),
-                  "These hold for the whole study, or a change could not be put down to the target.");
     }
   }
 
@@ -131,8 +145,13 @@ class Planner {
       throw Error("a capture brings its own clients, statements and length",
                   "Leave out clients, idle_clients, scripts, duration and warmup.");
     }
-    const CaptureFacts capture = read_capture_facts(spec_.capture);
-    spec_.clients = {std::max<std::int64_t>(capture.peak_connections, 1)};
+    Log quiet("pgdyno", Log::Style::terminal, Log::Level::error);
+    const workload::CaptureSummary capture = workload::summarise_capture(spec_.capture, quiet);
+    if (capture.accounts.empty() || capture.result.totals.transactions() == 0)
+      throw Error(fmt::format("\"{}\" holds no transaction to replay", printable(spec_.capture.string())));
+    plan_.captured_login = {{"user", capture.accounts[0].user}, {"dbname", capture.accounts[0].database}};
+    const std::string peak = setting_text(capture.result.settings, "capture/peak_connections");
+    spec_.clients = {std::max<std::int64_t>(parse_integer(peak).value_or(1), 1)};
     study_.paced = spec_.speed != "max";
     if (const double speed = parse_double(spec_.speed).value_or(0); speed > 0)
       replay_length_ = from_seconds(to_seconds(capture.length) / speed);
@@ -201,10 +220,8 @@ class Planner {
     return entry->second = path;
   }
 
-  Words bench_options(const Choice& choice, const TargetSpec& target, Trial& trial) {
-    // The generator leaves half of the cores to a server that may share the machine.
-    Words words{"-j", std::to_string(std::max(1U, net::usable_cores() / 2))};
-    const Mix* mix = target.script ? &*target.script : choice.script;
+  Words script_options(const Mix* mix) {
+    Words words;
     for (const Script& script : mix != nullptr ? *mix : Mix()) {
       const bool text = script.kind == Script::Kind::text;
       words = words + (script.kind == Script::Kind::tpcc
@@ -213,8 +230,19 @@ class Planner {
                                    fmt::format("{}@{}", text ? script_file(script) : script.name, script.weight)});
     }
     if (spec_.connect_script) words = words + Words{"--connect-script", script_file(*spec_.connect_script)};
-    for (const std::string& word : spec_.options + target.options) words.push_back(substitute(word, trial.variables));
-    for (const auto& [name, value] : trial.variables) words = words + Words{"-D", fmt::format("{}={}", name, value)};
+    return words;
+  }
+
+  Words bench_options(const Choice& choice, const TargetSpec& target, Trial& trial) {
+    // The generator leaves half of the cores to a server that may share the machine.
+    Words words = Words{"-j", std::to_string(std::max(1U, net::usable_cores() / 2))} +
+                  script_options(target.script ? &*target.script : choice.script) +
+                  substitute(spec_.options + target.options, trial.variables);
+    if (find_given(words) != given_) {
+      throw Error(fmt::format("target {} has its own clients, duration or warm-up, from its options or a variable",
+                              target.name),
+                  "These hold for the whole study, or a change could not be put down to the target.");
+    }
     if (spec_.duration) words = words + Words{"-T", std::to_string(*spec_.duration)};
     words =
         words +
@@ -223,12 +251,18 @@ class Planner {
 
     const workload::Options options = parsers_.bench(words);
     const workload::Plan parsed(options);
-    const auto has = [&words](std::string_view word) { return std::ranges::find(words, word) != words.end(); };
-    trial.tpcc = (has("--workload") && has("tpcc")) || has("--workload=tpcc");
+    trial.tpcc = options.tpcc;
+    if (!trial.tpcc) {
+      for (const auto& [name, value] : trial.variables) words = words + Words{"-D", fmt::format("{}={}", name, value)};
+      parsers_.bench(words);
+    }
     trial.needs_pgbench_tables = !trial.tpcc && std::ranges::any_of(options.scripts, &workload::ScriptSource::builtin);
     trial.warmup = options.warmup;
     if (options.duration > 0s) trial.length = options.duration + options.warmup;
-    study_.paced = study_.paced || options.rate > 0 || has("--think-times");
+    study_.paced = study_.paced || options.rate > 0 ||
+                   std::ranges::any_of(options.scripts, [](const workload::ScriptSource& script) {
+                     return script.pauses.mean_thinking > 0s;
+                   });
     for (const workload::ScriptSource& script : options.scripts) texts_.insert(digest(script.text));
     if (options.connect_script) texts_.insert(digest(options.connect_script->text));
     study_.identity["the scripts' text"] = digest(join(Words(texts_.begin(), texts_.end()), " "));
@@ -247,9 +281,7 @@ class Planner {
     }
     for (const std::vector<SetupStep>* steps : {&spec_.setup, &spec_.before_run}) {
       for (const SetupStep& step : *steps) {
-        Words words;
-        for (const std::string& word : step.options) words.push_back(substitute(word, trial.variables));
-        if (step.kind == SetupStep::Kind::bench) parsers_.load(words);
+        if (step.kind == SetupStep::Kind::bench) parsers_.load(substitute(step.options, trial.variables));
       }
     }
     if (spec_.capture.empty()) {
@@ -273,6 +305,7 @@ class Planner {
   const Parsers& parsers_;
   fs::path folder_;
   std::vector<Choice> choices_{1};
+  Given given_;
   Values files_;
   std::set<std::string> texts_;
   std::optional<Duration> replay_length_;

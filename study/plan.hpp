@@ -36,6 +36,7 @@ struct Plan {
   Plan(Spec given, const Parsers& parsers, const std::filesystem::path& folder);
 
   Spec spec;
+  Values captured_login;                   // The user and dbname of a capture's first connection.
   std::vector<std::vector<Trial>> trials;  // By cell, then target.
   Study study;                             // With every run pending.
 };

@@ -36,6 +36,11 @@ std::size_t Study::count(Run::State state) const {
   return static_cast<std::size_t>(std::ranges::count(runs, state, &Run::state));
 }
 
+void Study::note(metrics::Warning warning) {
+  const auto known = std::ranges::find(notes, warning.code, &metrics::Warning::code);
+  (known != notes.end() ? *known : notes.emplace_back()) = std::move(warning);
+}
+
 std::vector<const Run*> Study::finished(std::size_t target, std::size_t cell) const {
   std::vector<const Run*> found;
   for (const Run& run : runs) {

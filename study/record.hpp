@@ -73,6 +73,8 @@ std::string_view state_name(Run::State state);
 
 struct Study {
   std::size_t count(Run::State state) const;
+  // It replaces any note with the same code.
+  void note(metrics::Warning warning);
   // The finished runs of a target in a cell, by repeat.
   std::vector<const Run*> finished(std::size_t target, std::size_t cell) const;
   // The cells of each label, in the study's order.

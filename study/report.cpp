@@ -1,8 +1,10 @@
 #include "study/report.hpp"
 
 #include "base/error.hpp"
+#include "capture/reader.hpp"
 #include "metrics/result_reader.hpp"
 #include "study/report_parts.hpp"
+#include "workload/capture_summary.hpp"
 
 namespace pgdyno::study {
 namespace {
@@ -41,11 +43,13 @@ std::string report(const metrics::Result& result, std::string_view name, const O
                                : render(result_document(result, name, seen, format == Format::html), format);
 }
 
-std::string report_on(const std::string& path, Format format, Log& /*log*/) {
+std::string report_on(const std::string& path, Format format, Log& log) {
   const fs::path file = path;
   std::error_code ignored;
   if (fs::is_directory(file, ignored)) return report(read_study(file), format);
   if (file.filename() == "study.json") return report(read_study(file.parent_path()), format);
+  if (capture::is_capture(path))
+    return report(workload::describe_capture(path, log), file.filename().string(), {}, format);
   return report(metrics::read_result(path), file.filename().string(), observation_of(file), format);
 }
 

@@ -20,6 +20,9 @@ void add_explanations(Document& document, const Study& study, const Analysis& an
 // Percentiles, timelines, statements and connections of each cell, and then the settings.
 void add_details(Document& document, const Study& study);
 
+// A replay beside its capture.
+void add_replay(Document& document, const metrics::Result& result, std::size_t most_rows);
+
 // `first`, and then the mean, percentiles and maximum in milliseconds.
 std::vector<Table::Column> latency_columns(std::vector<Table::Column> first);
 std::vector<Entry> latency_entries(std::vector<Entry> first, const metrics::Distribution& times);

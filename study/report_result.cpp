@@ -22,7 +22,7 @@ class ResultReport {
     introduce();
     if (!result_.warnings.empty()) document_.add("Warnings").blocks.emplace_back(result_.warnings);
     add_latency();
-    if (result_.replay) add_replay(*result_.replay);
+    if (result_.replay) add_replay(document_, result_, most_rows_);
     add_timeline();
     add_statements();
     add_connections();
@@ -53,8 +53,9 @@ class ResultReport {
          {std::pair{"skipped", totals.skipped}, {"late", totals.late}, {"retried", totals.retried}}) {
       if (count > 0) figures.emplace_back(name, std::to_string(count));
     }
+    if (result_.source == "capture") figures.emplace_back("calls", setting("capture/calls"));
     std::vector<Block>& blocks = document_.add("").blocks;
-    const std::string version = setting("server/version");
+    const std::string version = setting(result_.source == "capture" ? "capture/server_version" : "server/version");
     blocks.emplace_back(Paragraph{fmt::format("Begun at {}{}.", describe_date(result_.started),
                                               version.empty() ? "" : ", on PostgreSQL " + version)});
     if (!setting("command").empty()) blocks.emplace_back(Paragraph{"Command: " + setting("command"), Tone::muted});
@@ -96,8 +97,6 @@ class ResultReport {
     if (new_orders_per_minute(result_) > 0)
       blocks.emplace_back(Paragraph{"The workload is derived from TPC-C. This is no audited result.", Tone::muted});
   }
-
-  void add_replay(const metrics::ReplayResult& /*replay*/) {}
 
   void add_timeline() {
     const std::vector<metrics::Outage> outages = result_.load ? result_.load->outages : std::vector<metrics::Outage>();

@@ -11,6 +11,7 @@
 #include "study/document.hpp"
 #include "study/profiler.hpp"
 #include "study/watcher.hpp"
+#include "workload/replay_comparison.hpp"
 
 namespace pgdyno::study {
 namespace {
@@ -34,6 +35,21 @@ std::string reason_for(int status, const std::string& log) {
   }
   return status > 128 ? fmt::format("it was ended by signal {}", status - 128)
                       : fmt::format("it ended with status {}", status);
+}
+
+void check_result(const metrics::Result& result) {
+  if (result.totals.transactions() == 0 || result.duration <= 0s) throw Error("no transaction succeeded");
+  if (!result.replay) return;
+  // A replay counts every transaction, and those that fail are quick.
+  std::uint64_t calls = 0;
+  std::uint64_t errors = 0;
+  for (const workload::StatementChange& change : workload::compare_with_capture(result)) {
+    calls += change.captured.latency.count;
+    errors += change.new_error_count;
+  }
+  if (errors * 20 > calls)
+    throw Error(fmt::format("{} of {} calls gave errors that the capture does not have; check the data, and reset it",
+                            errors, calls));
 }
 
 // From the last line that reads "progress: 5.0 s, 1234.5 tps, ...".
@@ -111,8 +127,7 @@ void Runner::note_no_profile(const std::string& message) {
   const metrics::Warning warning{"no_profile", message,
                                  "It needs targets with a bindir, perf, and kernel.perf_event_paranoid of 2 or less."};
   around_.log.warning(warning.message, warning.remedy);
-  std::erase_if(study_.notes, [&](const metrics::Warning& note) { return note.code == warning.code; });
-  study_.notes.push_back(warning);
+  study_.note(warning);
 }
 
 void Runner::load() { on_each_site(&Site::load); }
@@ -208,7 +223,7 @@ void Runner::measure(Run& run, const std::string& name) {
   Words arguments{around_.program, replay ? "replay" : "bench"};
   if (metrics_ != nullptr && !replay) arguments.insert(arguments.end(), {"-P", "1"});
   arguments.insert(arguments.end(), trial.options.begin(), trial.options.end());
-  arguments.insert(arguments.end(), {"--json", result_file, "-d", endpoint.argument});
+  arguments.insert(arguments.end(), {"--json", result_file, "-d", site.run_argument(endpoint)});
   Process process({.arguments = arguments, .environment = endpoint.environment, .output = log, .errors = log});
   watch(process, trial, [&] {
     watcher.sample();
@@ -218,7 +233,7 @@ void Runner::measure(Run& run, const std::string& name) {
 
   const std::string text = workspace.relocate(contents(result_file));
   metrics::Result result = metrics::parse_result(text, "the run's result");
-  if (result.totals.transactions() == 0 || result.duration <= 0s) throw Error("no transaction succeeded");
+  check_result(result);
   run.seen = watcher.finish(result);
   try {
     if (profiler) profiler->finish(run.seen);

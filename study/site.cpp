@@ -84,8 +84,8 @@ void Site::run_step(const SetupStep& step, const Trial& trial, const Endpoint& e
   Launch launch{.environment = endpoint.environment, .output = "/dev/null", .errors = log, .stop_signal = SIGINT};
   Words& words = launch.arguments;
   if (step.kind == SetupStep::Kind::bench) {
-    words = {around_.program, "bench"};
-    for (const std::string& word : step.options) words.push_back(substitute(word, trial.variables));
+    words = substitute(step.options, trial.variables);
+    words.insert(words.begin(), {around_.program, "bench"});
   } else {
     // It may hold a password, so nobody else may read it.
     launch.input = around_.workspace.scratch("private") / "step.sql";

@@ -24,6 +24,8 @@ class Site {
   virtual void load() = 0;
   // Brings up the server with the trial's data and settings, and runs the steps before each run.
   virtual Endpoint open(const Trial& trial) = 0;
+  // The connection string for the run itself, which may reach the server through a proxy.
+  virtual std::string run_argument(const Endpoint& endpoint) const { return endpoint.argument; }
   virtual void close() {}
   // Only of a throwaway cluster that is open.
   virtual std::optional<pid_t> postmaster() const { return std::nullopt; }

@@ -39,9 +39,16 @@ std::vector<net::BlockingClient::Row> try_query(net::BlockingClient& client, std
 class ExistingSite final : public Site {
  public:
   ExistingSite(const Surroundings& around, Plan& plan, std::size_t target, Databases& databases)
-      : Site(around, plan, target), endpoint_(parse_conninfo(*target_.conninfo), true), databases_(databases) {}
+      : Site(around, plan, target),
+        given_(parse_conninfo(*target_.conninfo)),
+        endpoint_(with_captured_login(), true),
+        databases_(databases) {}
 
   void identify() override {
+    if (!plan_.spec.capture.empty() &&
+        !((given_.contains("host") || given_.contains("hostaddr")) && given_.contains("port")))
+      throw Error("its connection string must name the host and the port",
+                  "A replay writes, so it takes neither from the environment.");
     for (const std::string& warning : endpoint_.settings.warnings) around_.log.warning(warning);
     find_psql({});
     net::Server server(endpoint_.settings);
@@ -88,7 +95,21 @@ class ExistingSite final : public Site {
     return endpoint_;
   }
 
+  // A replay keeps the captured users and databases, unless the target names one for all.
+  std::string run_argument(const Endpoint& endpoint) const override {
+    protocol::ConnectionOptions options = parse_conninfo(endpoint.argument);
+    for (const auto& entry : plan_.captured_login) {
+      if (!given_.contains(entry.first)) options.erase(entry.first);
+    }
+    return format_conninfo(options);
+  }
+
  private:
+  protocol::ConnectionOptions with_captured_login() const {
+    protocol::ConnectionOptions options = given_;
+    options.insert(plan_.captured_login.begin(), plan_.captured_login.end());
+    return options;
+  }
   void check_slots(net::BlockingClient& client) const {
     // Sessions that have just been closed, ours among them, take a moment to leave.
     for (int attempt = 0;; ++attempt, around_.loop.run_for(100ms, [] { return false; })) {
@@ -118,6 +139,7 @@ class ExistingSite final : public Site {
     if (std::filesystem::exists(file)) write_whole_file(file, study_to_json(plan_.study));
   }
 
+  const protocol::ConnectionOptions given_;
   Endpoint endpoint_;
   Databases& databases_;
   std::string key_;

@@ -1,6 +1,8 @@
 // A target whose clusters the study makes: one for each set of data. Its server runs only during its own runs, so that
 // its background work never falls into another target's.
 #include <fmt/core.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "base/text.hpp"
@@ -52,6 +54,11 @@ class ThrowawaySite final : public Site {
 
   // Only a start shows whether the server takes the settings, and gets the memory that they ask for.
   void check() override {
+    if (struct statfs disk{}; ::statfs(around_.workspace.work().c_str(), &disk) == 0 && disk.f_type == TMPFS_MAGIC) {
+      plan_.study.note({"data_in_memory",
+                        "the clusters are on tmpfs, so reads, commits and checkpoints cost no disk time",
+                        "Name a folder on the disk that you mean with --data-dir."});
+    }
     std::set<Values> tried;
     for (const Trial* trial : trials()) {
       if (!tried.insert(trial->settings).second) continue;

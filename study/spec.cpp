@@ -116,6 +116,11 @@ std::string substitute(std::string_view text, const Values& variables) {
   return result;
 }
 
+Words substitute(Words words, const Values& variables) {
+  for (std::string& word : words) word = substitute(word, variables);
+  return words;
+}
+
 bool mentions(const SetupStep& step, const std::string& variable) {
   const std::string text = step.text + " " + join(step.options, " ");
   if (substitute(text, {{variable, ""}}) != text) return true;

@@ -106,6 +106,7 @@ std::string setting_name(std::string_view name);
 
 // Replaces :NAME for each of `variables`, as bench does in simple mode.
 std::string substitute(std::string_view text, const Values& variables);
+Words substitute(Words words, const Values& variables);
 // Whether the step refers to the variable, in any of the ways that its kind allows.
 bool mentions(const SetupStep& step, const std::string& variable);
 

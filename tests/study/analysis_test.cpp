@@ -60,6 +60,8 @@ TEST(Analysis, TheThresholdJudgesThroughputAndUnderARateLatency) {
   Study paced =
       made_up_study(2, 1, 3, [](const study::Run& run) { return made_up_result(100, run.target == 0 ? 1ms : 2ms); });
   EXPECT_THAT(slowdowns(paced, Analysis(paced), 0.1), testing::IsEmpty());
+  EXPECT_EQ(blind_spots(paced, Analysis(paced), 0.1), 0);
+  EXPECT_EQ(blind_spots(paced, Analysis(paced), 0.0001), 1);
   paced.paced = true;
   EXPECT_THAT(slowdowns(paced, Analysis(paced), 0.1), testing::ElementsAre(HasSubstr("p99 +100.0%")));
 }

@@ -52,7 +52,8 @@ TEST(StudyFile, ListsAreAxesAndTheDataComesFirst) {
   EXPECT_EQ(plan.study.runs.size(), 64);
   EXPECT_EQ(plan.study.cells[0].describe(), "fill=40, depth=3, route=direct, 1 client");
   EXPECT_EQ(plan.study.cells[15].describe(), "fill=90, depth=5, route=proxy, 8 clients");
-  EXPECT_THAT(options_of(plan, 15), HasSubstr("mine.sql@1 -D depth=5 -D fill=90 -D ratio=2.0 -T 60 --warmup 12 -c 8"));
+  EXPECT_THAT(options_of(plan, 15),
+              HasSubstr("mine.sql@1 -T 60 --warmup 12 -c 8 --idle-clients 0 -D depth=5 -D fill=90 -D ratio=2.0"));
   EXPECT_EQ(plan.trials[15][0].data, "fill=90");
   EXPECT_TRUE(plan.trials[15][0].proxy);
   EXPECT_EQ(plan.trials[0][1].settings, (Values{{"auto_explain.log_analyze", "on"}, {"jit", "on"}}));
@@ -105,6 +106,7 @@ TEST(StudyPlan, RefusesWhatCouldNotRunOrCouldMislead) {
            {"", "has no target"},
            {"settings.work_mem = '1GB'\n" + two_servers, "whose settings pgdyno never changes"},
            {two_servers + "bench = '-c 50'", "target b has its own clients"},
+           {"bench = '-c :n'\nvariables.n = [1, 2]\n" + two_servers, "has its own clients"},
            {"clients = [4, 4]\n" + two_servers, "clients lists a value twice"},
            {"clients = 4\nbench = '-c 2'\n" + two_servers, "the clients are given twice"},
            {"bench = '--jsno x'\n" + two_servers, "unknown option --jsno"},
@@ -140,16 +142,24 @@ TEST(StudyPlan, TheCommandLineWinsOverQuickAndQuickOverTheFile) {
     quick = { duration = 4, variables = { scale = 2 }, target = [{ name = "b", settings = { work_mem = "8MB" } }] })toml";
   const Plan quick = plan_of_file(file, {"--quick"});
   EXPECT_EQ(quick.study.repeats, 3);
-  EXPECT_THAT(options_of(quick), HasSubstr("-D depth=1 -D scale=2 -T 4 --warmup 0.5"));
+  EXPECT_THAT(options_of(quick), HasSubstr("-T 4 --warmup 0.5 -c 1 --idle-clients 0 -D depth=1 -D scale=2"));
   EXPECT_EQ(quick.trials[0][1].settings, (Values{{"jit", "off"}, {"work_mem", "8MB"}}));
 
   const Plan own = plan_of_file(file, {"--target", "b=/opt/new", "--define", "scale=5", "--define=scale=6", "--quick",
-                                       "--repeat", "4", "--", "-T", "1"});
+                                       "--repeat", "4", "--", "-nT1"});
   EXPECT_EQ(own.study.runs.size(), 16);
-  EXPECT_THAT(options_of(own, 1), HasSubstr("-D scale=6 -T 1 "));
+  EXPECT_THAT(options_of(own, 1), HasSubstr("-T 1 --warmup 0.2 -c 1 --idle-clients 0 -D depth=1 -D scale=6"));
   EXPECT_EQ(own.spec.targets[1].bindir, "/opt/new");
   EXPECT_THAT(test::error_of([&] { plan_of_file(file, {"--target", "c=/opt/new"}); }),
               HasSubstr("Its targets are a, b."));
+}
+
+TEST(StudyPlan, KnowsWhenThroughputIsDictated) {
+  EXPECT_FALSE(plan_of_file("script = 'tpcc'\nvariables.warehouses = 2\n" + two_servers).study.paced);
+  EXPECT_TRUE(plan_of_file("script = 'tpcc'\nbench = '--think-times'\n" + two_servers).study.paced);
+  const Plan rates = plan_of_file("bench = '-R :rate --max-tries 0'\nvariables.rate = [100, 200]\n" + two_servers);
+  EXPECT_TRUE(rates.study.paced);
+  EXPECT_THAT(options_of(rates, 1), HasSubstr("-R 200 "));
 }
 
 TEST(StudyPlan, RecordsNoPassword) {

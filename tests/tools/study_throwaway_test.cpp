@@ -153,6 +153,7 @@ INSTANTIATE_TEST_SUITE_P(
         Example{"savepoints", {"--clients", "4", "--define", "savepoints=10", "--define", "scale=1"}, 144},
         Example{"wide-update", {"--define", "fillfactor=40"}, 28},
         Example{"three-builds", {"--clients", "1", "--idle-clients", "40"}, 168},
+        Example{"checkpoints", {"--clients", "2"}, 9},
         Example{"connections", {"--clients", "10", "--setting", "shared_buffers=16MB", "--define", "scale=1"}, 300}),
     [](const auto& entry) { return std::to_string(entry.index); });
 
