@@ -76,6 +76,9 @@ int run_study(Invocation& invocation) {
     study::Runner runner(around, plan, exporter ? &study_metrics : nullptr);
     log.info("checking the plan");
     runner.check();
+    for (const metrics::Warning& note : plan.study.notes) {
+      if (is_one_of(note.code, {"unused_variable", "data_in_memory"})) log.warning(note.message, note.remedy);
+    }
     if (command.check_only) {
       Invocation::print(fmt::format("The plan is sound: {}.\n", runner.outline()));
       return exit_done;

@@ -50,8 +50,9 @@ fs::path find_postgres() {
   return newest;
 }
 
-Cluster::Cluster(fs::path bindir, const fs::path& parent)
+Cluster::Cluster(fs::path bindir, const fs::path& parent, std::vector<std::string> environment)
     : bindir_(std::move(bindir)),
+      environment_(std::move(environment)),
       account_(server_account()),
       folder_("pgdyno-pg", parent),
       password_(to_hex(protocol::crypto::random_bytes(16))) {
@@ -130,6 +131,7 @@ Launch Cluster::launch(const char* program, std::vector<std::string> arguments) 
   arguments.insert(arguments.begin(), bindir_ / program);
   // Nothing in it is worth a checkpoint, so it ends by an immediate shutdown.
   return {.arguments = std::move(arguments),
+          .environment = environment_,
           .output = log(),
           .errors = log(),
           .directory = folder_.path(),

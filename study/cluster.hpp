@@ -18,7 +18,8 @@ std::optional<Account> server_account();
 class Cluster {
  public:
   // Creates it, with a superuser "postgres" whose password is random and is needed over TCP.
-  explicit Cluster(std::filesystem::path bindir, const std::filesystem::path& parent = {});
+  explicit Cluster(std::filesystem::path bindir, const std::filesystem::path& parent = {},
+                   std::vector<std::string> environment = {});
   Cluster(const Cluster&) = delete;
   Cluster& operator=(const Cluster&) = delete;
   ~Cluster() = default;
@@ -54,6 +55,7 @@ class Cluster {
   void write_private(const std::filesystem::path& path, std::string_view content) const;
 
   std::filesystem::path bindir_;
+  std::vector<std::string> environment_;
   std::optional<Account> account_;
   TemporaryFolder folder_;
   std::uint16_t port_ = free_port();

@@ -70,7 +70,7 @@ struct Chart {
   std::string title;
   Axis x;
   Axis y;
-  std::string second_axis;
+  std::optional<Axis> second_axis;
   std::vector<Series> series;
   std::vector<std::pair<double, double>> bands;  // Shaded stretches of x.
   std::string band_name;

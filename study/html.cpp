@@ -44,8 +44,12 @@ Json describe(const Chart::Axis& axis) {
 
 Json describe(const Chart& chart) {
   constexpr std::array styles{"marks", "joined", "line", "faint", "dashed"};
-  Json json{{"x", describe(chart.x)},     {"y", describe(chart.y)},     {"secondAxis", chart.second_axis},
-            {"series", Json::array()},    {"sideways", chart.sideways}, {"bands", chart.bands},
+  Json json{{"x", describe(chart.x)},
+            {"y", describe(chart.y)},
+            {"secondAxis", chart.second_axis ? describe(*chart.second_axis) : Json()},
+            {"series", Json::array()},
+            {"sideways", chart.sideways},
+            {"bands", chart.bands},
             {"bandName", chart.band_name}};
   for (const Chart::Series& series : chart.series) {
     Json points = Json::array();

@@ -67,6 +67,11 @@ class Planner {
       }
     }
     describe_plan(plan_);
+    Words digests(texts_.size());
+    std::ranges::transform(texts_, digests.begin(), digest);
+    std::ranges::sort(digests);
+    study_.identity["the scripts' text"] = digest(join(digests, " "));
+    check_variables();
   }
 
  private:
@@ -91,6 +96,29 @@ class Planner {
     }
     if (spec_.reset && spec_.setup.empty())
       throw Error("the data cannot be reset without a set-up", "Add [[setup]] steps, or --setup.");
+  }
+
+  // A misspelt axis would give cells that differ only by noise.
+  void check_variables() {
+    std::vector<SetupStep> users = spec_.setup;
+    users.insert(users.end(), spec_.before_run.begin(), spec_.before_run.end());
+    users.push_back({.text = join(Words(texts_.begin(), texts_.end()), "\n"), .options = spec_.options});
+    std::set<std::string> names;
+    for (const auto& axis : spec_.variables) names.insert(axis.first);
+    for (const TargetSpec& target : spec_.targets) {
+      users.push_back({.options = target.options});
+      for (const auto& variable : target.variables) names.insert(variable.first);
+    }
+    Words unused;
+    for (const std::string& name : names) {
+      // A variable within quotes is written :'name'.
+      if (std::ranges::none_of(users, [&name](const SetupStep& user) {
+            return mentions(user, name) || user.text.find(":'" + name + "'") != std::string::npos;
+          }))
+        unused.push_back(":" + name);
+    }
+    if (!unused.empty())
+      study_.note({"unused_variable", "no script, step or option uses " + join(unused, " or "), "Check the spelling."});
   }
 
   // An option was given if it overrides a value in front of it that nobody would choose.
@@ -263,9 +291,8 @@ class Planner {
                    std::ranges::any_of(options.scripts, [](const workload::ScriptSource& script) {
                      return script.pauses.mean_thinking > 0s;
                    });
-    for (const workload::ScriptSource& script : options.scripts) texts_.insert(digest(script.text));
-    if (options.connect_script) texts_.insert(digest(options.connect_script->text));
-    study_.identity["the scripts' text"] = digest(join(Words(texts_.begin(), texts_.end()), " "));
+    for (const workload::ScriptSource& script : options.scripts) texts_.insert(script.text);
+    if (options.connect_script) texts_.insert(options.connect_script->text);
     return words;
   }
 

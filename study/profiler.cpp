@@ -1,6 +1,9 @@
 #include "study/profiler.hpp"
 
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -16,9 +19,17 @@ constexpr std::size_t kept_functions = 100;
 
 Launch record(const fs::path& data, const fs::path& log, const Words& what) {
   // An odd rate keeps out of step with timers. The cache of build ids would copy the server into the home folder.
-  Words arguments{"perf", "record", "--freq=499", "--no-buildid-cache", "--no-buildid", "--no-bpf-event", "-o", data};
+  Words arguments{
+      "perf", "record", "--freq=499", "--no-buildid-cache", "--no-buildid", "--no-bpf-event", "--clockid=monotonic",
+      "-o",   data};
   arguments.insert(arguments.end(), what.begin(), what.end());
   return {.arguments = std::move(arguments), .output = log, .errors = log, .stop_signal = SIGINT};
+}
+
+Descriptor make_pipe(const fs::path& path) {
+  Descriptor pipe(::mkfifo(path.c_str(), 0600) == 0 ? ::open(path.c_str(), O_RDWR | O_NONBLOCK | O_CLOEXEC) : -1);
+  if (!pipe) throw Error(fmt::format("cannot make a pipe for perf: {}", errno_text(errno)));
+  return pipe;
 }
 
 }  // namespace
@@ -33,29 +44,38 @@ std::optional<std::string> Profiler::obstacle(const Surroundings& around) {
   return "perf cannot record: " + printable(trim(reason), 160);
 }
 
-Profiler::Profiler(const Surroundings& around, pid_t postmaster, Duration delay)
+Profiler::Profiler(const Surroundings& around, pid_t postmaster)
     : around_(around),
       data_(around.workspace.scratch("perf.data")),
       log_(around.workspace.scratch("perf.log")),
+      commands_(make_pipe(around.workspace.scratch("perf.commands"))),
+      answers_(make_pipe(around.workspace.scratch("perf.answers"))),
       process_(record(
           data_, log_,
-          {"-p", std::to_string(postmaster), fmt::format("--delay={}", std::max<std::int64_t>(delay / 1ms, 1))})) {
-  // It writes once it has attached. A backend that began before that would be missed.
-  std::error_code error;
+          {"-p", std::to_string(postmaster),
+           fmt::format("--control=fifo:{0}/perf.commands,{0}/perf.answers", around.workspace.work().string())})) {
+  // It answers once it is recording. Of a backend that began before that, it would know no symbols.
+  write_all(commands_.get(), "enable\n", "perf's pipe");
+  char answer = 0;
   for (const Time deadline = Clock::now() + 30s; !process_.wait() && Clock::now() < deadline;) {
-    if (fs::file_size(data_, error) > 0 && !error) break;
+    if (::read(answers_.get(), &answer, 1) > 0) break;
     around.loop.run_for(5ms, [] { return false; });
   }
 }
 
-void Profiler::finish(Observation& seen) {
+void Profiler::finish(const metrics::Result& result, Observation& seen) {
   process_.stop();
+  // The warm-up is recorded and cut off here. With --delay, perf would miss the forks, and know no backend's symbols.
+  const Duration start = Clock::now().time_since_epoch() - (std::chrono::system_clock::now() - result.started);
+  const std::string window =
+      fmt::format("--time={:.6f},{:.6f}", to_seconds(start), to_seconds(start + result.duration));
   const fs::path report = around_.workspace.scratch("perf.txt");
-  Process reader({.arguments = {"perf", "report", "-i", data_, "--stdio", "--quiet", "--show-nr-samples",
-                                "--no-children", "--sort=dso,symbol", "--field-separator=\t", "--percent-limit=0"},
-                  .environment = {"DEBUGINFOD_URLS=", "PERF_CONFIG=/dev/null"},
-                  .output = report,
-                  .errors = log_});
+  Process reader(
+      {.arguments = {"perf", "report", "-i", data_, "--stdio", "--quiet", "--show-nr-samples", "--no-children",
+                     "--sort=dso,symbol", "--field-separator=\t", "--percent-limit=0", window},
+       .environment = {"DEBUGINFOD_URLS=", "PERF_CONFIG=/dev/null"},
+       .output = report,
+       .errors = log_});
   if (reader.finish(around_.loop) != 0) throw Error(tail_of(log_));
   read_profile(read_text_file(report, "profile"), seen);
   if (seen.profile_samples == 0) throw Error("perf took no samples");
@@ -69,7 +89,8 @@ void read_profile(std::string_view report, Observation& seen) {
     const std::string_view marked = samples ? trim(fields[3]) : "";
     if (marked.size() < 5) continue;
     const std::string_view symbol = marked.substr(4);
-    const std::string_view object = marked.starts_with("[k]") ? "kernel" : trim(fields[2]);
+    std::string_view object = marked.starts_with("[k]") ? "kernel" : trim(fields[2]);
+    if (object.starts_with('[') && object.ends_with(']')) object = object.substr(1, object.size() - 2);
     all[symbol.starts_with("0x") || is_digit(symbol[0]) ? fmt::format("(no symbol) [{}]", object)
         : object == "postgres"                          ? std::string(symbol)
                                                         : fmt::format("{} [{}]", symbol, object)] += *samples;

@@ -11,16 +11,18 @@ class Profiler {
   // Why perf cannot record here; nothing if it can.
   static std::optional<std::string> obstacle(const Surroundings& around);
 
-  // Follows the postmaster and every process that it starts from now on, beginning after `delay`.
-  Profiler(const Surroundings& around, pid_t postmaster, Duration delay);
+  // Follows the postmaster and every process that it starts from now on.
+  Profiler(const Surroundings& around, pid_t postmaster);
 
-  // Throws if perf recorded nothing that it can read.
-  void finish(Observation& seen);
+  // Counts the samples from the time that the result measured. Throws if there are none.
+  void finish(const metrics::Result& result, Observation& seen);
 
  private:
   const Surroundings& around_;
   std::filesystem::path data_;
   std::filesystem::path log_;
+  Descriptor commands_;
+  Descriptor answers_;
   Process process_;
 };
 

@@ -14,6 +14,11 @@ using Kind = Table::Kind;
 
 constexpr std::size_t most_statements = 40;
 
+double round_up(double value) {
+  const double step = std::pow(10, std::floor(std::log10(value))) / 2;
+  return step * std::ceil(1.02 * value / step);
+}
+
 class CellReport {
  public:
   CellReport(const Study& study, std::size_t cell) : study_(study), cell_(cell) {
@@ -24,7 +29,7 @@ class CellReport {
     std::vector<std::pair<std::string, metrics::Distribution>> curves;
     std::vector<std::pair<std::string, const metrics::Result*>> typical;
     Charts timelines;
-    double highest = 0;
+    TimelinePoint highest{0, 0.001, 0.001};
     for (std::size_t target = 0; target < runs_.size(); ++target) {
       const std::string& name = study_.targets[target].name;
       metrics::Distribution& pooled = curves.emplace_back(name, metrics::Distribution()).second;
@@ -36,7 +41,10 @@ class CellReport {
         const double seconds = to_seconds(run->result.duration);
         timeline.x.ticks.emplace_back(offset + seconds / 2, fmt::format("run {} ({:.0f} s)", run->repeat + 1, seconds));
         offset += 1.04 * seconds;
-        for (const TimelinePoint& point : run->timeline) highest = std::max(highest, point.tps);
+        for (const TimelinePoint& point : run->timeline) {
+          highest.tps = std::max(highest.tps, point.tps);
+          highest.p99_ms = std::max(highest.p99_ms, point.p99_ms);
+        }
       }
       std::vector<const Run*> sorted = runs_[target];
       std::ranges::sort(sorted, {}, [](const Run* run) { return run->result.tps(); });
@@ -49,9 +57,11 @@ class CellReport {
     all[0].title += ", over all runs";
     all[1].title += ", in the median run";
     // One scale for all, or a slower target would look the same.
-    const double step = std::pow(10, std::floor(std::log10(std::max(highest, 1.0)))) / 2;
-    for (Chart& timeline : timelines)
-      all.emplace_back(std::move(timeline)).y.max = step * std::ceil(1.02 * highest / step);
+    for (Chart& timeline : timelines) {
+      timeline.y.max = round_up(highest.tps);
+      timeline.second_axis->max = round_up(highest.p99_ms);
+      all.push_back(std::move(timeline));
+    }
     return all;
   }
 

@@ -59,7 +59,7 @@ Chart timeline_chart(std::string title, std::string name, std::size_t colour) {
   return {.title = std::move(title),
           .x = {.title = "seconds", .min = 0},
           .y = {.title = "tps", .min = 0},
-          .second_axis = "p99, ms",
+          .second_axis = Chart::Axis{.title = "p99, ms", .min = 0},
           .series = {{std::move(name), colour}, {"p99", colour, Chart::Style::faint_line, {}, true}},
           .band_name = "checkpoint",
           .wide = true};

@@ -144,10 +144,13 @@ class ResultReport {
           latency_entries({percent(statement->latency.sum_ns / std::max(total_ns, 1.0)),
                            std::to_string(statement->latency.count), std::to_string(sum_of(statement->errors))},
                           statement->latency);
-      row.emplace_back((databases.size() > 1 ? statement->database + ": " : "") + statement->query);
       const std::size_t script = statement->script.value_or(0);
-      const bool named = !sorted && result_.load->scripts.size() > std::max<std::size_t>(script, 1);
-      table.add(std::move(row), named ? result_.load->scripts[script].name : "");
+      const bool several = result_.load && result_.load->scripts.size() > std::max<std::size_t>(script, 1);
+      const std::string owner = several                ? result_.load->scripts[script].name
+                                : databases.size() > 1 ? statement->database
+                                                       : "";
+      row.emplace_back((sorted && !owner.empty() ? owner + ": " : "") + statement->query);
+      table.add(std::move(row), sorted ? "" : owner);
     }
     document_.add("Statements").blocks.emplace_back(std::move(table));
   }

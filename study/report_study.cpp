@@ -82,8 +82,7 @@ class StudyReport {
   Paragraph summarize(std::size_t target) const {
     Words parts;
     std::set<Verdict> all;
-    for (const auto& [name, metric] :
-         {std::pair{"throughput", &Summary::tps_change}, {"p99 latency", &Summary::p99_change}}) {
+    for (const auto& [name, metric] : {std::pair{"tps", &Summary::tps_change}, {"p99", &Summary::p99_change}}) {
       std::map<std::string_view, std::size_t> counts;
       for (const std::vector<Summary>& cell : analysis_.summaries) {
         const Change& change = cell[target].*metric;
@@ -98,7 +97,7 @@ class StudyReport {
                             ? fmt::format("{} in every cell", verdict)
                             : fmt::format("{} in {}", verdict, count_of(counts[verdict], "cell")));
       }
-      parts.push_back(fmt::format("{} is {}", name, join(found, ", ")));
+      parts.push_back(fmt::format("by {}, {}", name, join(found, ", ")));
     }
     return {fmt::format("{} against {}: {}.", study_.targets[target].name, study_.targets[0].name, join(parts, "; ")),
             all.contains(Verdict::slower)   ? Tone::bad
@@ -128,6 +127,10 @@ class StudyReport {
            Entry(interval && change.verdict == Verdict::inconclusive ? percent(interval->detectable) : "",
                  Tone::muted)},
           study_.cells[cell].label);
+    }
+    if (std::ranges::all_of(table.rows, [](const Table::Row& row) { return row.entries.back().text.empty(); })) {
+      table.columns.pop_back();
+      for (Table::Row& row : table.rows) row.entries.pop_back();
     }
     return table;
   }

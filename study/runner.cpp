@@ -215,7 +215,7 @@ void Runner::measure(Run& run, const std::string& name) {
   const Endpoint& endpoint = trial.proxy ? proxy.emplace(around_, server, trial.connections).endpoint() : server;
   Watcher watcher(around_.loop, server.settings, trial.tpcc);
   std::optional<Profiler> profiler;
-  if (profiling_) profiler.emplace(around_, *site.postmaster(), trial.warmup);
+  if (profiling_) profiler.emplace(around_, *site.postmaster());
 
   const bool replay = !plan_.spec.capture.empty();
   const fs::path result_file = workspace.scratch("result.json");
@@ -236,7 +236,7 @@ void Runner::measure(Run& run, const std::string& name) {
   check_result(result);
   run.seen = watcher.finish(result);
   try {
-    if (profiler) profiler->finish(run.seen);
+    if (profiler) profiler->finish(result, run.seen);
   } catch (const Error& error) {
     note_no_profile(fmt::format("a run has no profile: {}", printable(error.what(), 300)));
   }

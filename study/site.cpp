@@ -22,7 +22,7 @@ std::string essential_configure(std::string_view options) {
   std::erase_if(kept, [](const std::string& word) {
     const std::string name = word.substr(0, word.find('='));
     return name.ends_with("dir") || name.ends_with("prefix") ||
-           is_one_of(name, {"--with-pgport", "--with-extra-version"});
+           is_one_of(name, {"--with-pgport", "--with-extra-version", "--with-includes", "--with-libraries"});
   });
   std::ranges::sort(kept);
   return kept.empty() ? "(none)" : printable(join(kept, " "));

@@ -35,21 +35,21 @@ class ThrowawaySite final : public Site {
                   "A bindir is the bin folder of an installed build, as make install leaves it.");
     }
     bindir_ = fs::canonical(bindir_);
+    record().server = bindir_;
+    // A build that was compiled anew is another target.
+    plan_.study.identity["the build of " + target_.name] =
+        fmt::format("{} {}", printable(bindir_.string()), digest_of_file(bindir_ / "postgres"));
+    find_psql(bindir_);
+    if (const std::optional<Account> account = server_account(); account && !reachable()) copy_build(*account);
     try {
       output_of("postgres", "--version");
     } catch (const Error& error) {
       throw Error(error.what(), !server_account() ? ""
                                                   : "PostgreSQL does not run as root, so the user postgres or nobody "
-                                                    "must be able to reach the build and the data_dir. Install it "
-                                                    "outside root's home, or run as an ordinary user.");
+                                                    "must be able to run the build and to enter the data_dir.");
     }
-    record().server = bindir_;
     if (fs::exists(bindir_ / "pg_config"))
       record().configure = essential_configure(output_of("pg_config", "--configure"));
-    // A build that was compiled anew is another target.
-    plan_.study.identity["the build of " + target_.name] =
-        fmt::format("{} {}", printable(bindir_.string()), digest_of_file(bindir_ / "postgres"));
-    find_psql(bindir_);
   }
 
   // Only a start shows whether the server takes the settings, and gets the memory that they ask for.
@@ -108,9 +108,34 @@ class ThrowawaySite final : public Site {
   }
 
  private:
+  bool reachable() const {
+    return Process({.arguments = {"test", "-x", bindir_ / "postgres"}, .account = server_account()})
+               .finish(around_.loop) == 0;
+  }
+
+  // For a build in root's home. PostgreSQL finds its files relative to its programs, but libpq by an absolute path.
+  void copy_build(const Account& account) {
+    const fs::path copy = around_.workspace.scratch(fmt::format("build-{}", index_));
+    const fs::path log = around_.workspace.scratch("output");
+    fs::create_directory(copy);
+    fs::permissions(copy, fs::perms::owner_all);
+    Words command{"cp", "-RPH", "-t", copy, bindir_};
+    for (const char* part : {"lib", "share"}) {
+      if (fs::exists(bindir_.parent_path() / part)) command.push_back(bindir_.parent_path() / part);
+    }
+    around_.log.info(fmt::format("copying the build of {} to where the server's user can reach it", target_.name));
+    for (const Words& words :
+         {command, Words{"chown", "-hR", fmt::format("{}:{}", account.user, account.group), copy}}) {
+      if (Process({.arguments = words, .errors = log}).finish(around_.loop) != 0)
+        throw Error("cannot copy the build:\n" + tail_of(log));
+    }
+    bindir_ = copy / bindir_.filename();
+    environment_ = {"LD_LIBRARY_PATH=" + (copy / "lib").string()};
+  }
   std::string output_of(const char* program, const char* option) const {
     const fs::path output = around_.workspace.scratch("output");
     Process process({.arguments = {bindir_ / program, option},
+                     .environment = environment_,
                      .output = output,
                      .errors = output,
                      .directory = around_.workspace.work(),
@@ -121,7 +146,7 @@ class ThrowawaySite final : public Site {
   }
 
   Endpoint start(const Trial& trial) {
-    open_ = &clusters_.try_emplace(trial.data, bindir_, around_.workspace.work()).first->second;
+    open_ = &clusters_.try_emplace(trial.data, bindir_, around_.workspace.work(), environment_).first->second;
     open_->change_port();
     Values settings = trial.settings;
     // The same in every cell, since it sizes shared structures. A socket's path could be too long.
@@ -137,6 +162,7 @@ class ThrowawaySite final : public Site {
   }
 
   fs::path bindir_;
+  Words environment_;
   std::map<std::string, Cluster> clusters_;
   Cluster* open_ = nullptr;
   bool measuring_ = false;

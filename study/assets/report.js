@@ -5,7 +5,7 @@
   // Okabe and Ito's colours, which stay apart under colour blindness. Shapes tell series apart in print.
   const colours = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555"];
   const shapes = ["circle", "rect", "triangle", "rectRot"];
-  const bandColour = "rgba(230, 159, 0, 0.22)";
+  const bandColour = "rgba(230, 159, 0, 0.16)";
   const specs = JSON.parse(document.getElementById("charts").textContent);
 
   Chart.defaults.animation = false;
@@ -43,7 +43,7 @@
       min: axis.min,
       max: axis.max,
       title: { display: axis.title !== "", text: axis.title },
-      ticks: { maxRotation: 0, maxTicksLimit: horizontal ? 12 : 7, callback: (value) => nameOf(axis, value) },
+      ticks: { maxRotation: 0, includeBounds: false, maxTicksLimit: horizontal ? 12 : 7, callback: (value) => nameOf(axis, value) },
     };
     if (axis.ticks.length > 0) {
       scale.ticks = { maxRotation: 0, autoSkip: false, callback: scale.ticks.callback };
@@ -82,12 +82,13 @@
   }
 
   // Marks at the same place move apart a little, so that each range can be read.
-  function dodge(chart) {
+  function dodge(chart, spec) {
+    const step = spec.series.every((series) => series.style === "marks") ? 16 : 6;
     const marked = chart.data.datasets.map((_, i) => i).filter((i) => chart.data.datasets[i].marked);
     marked.forEach((index, position) => {
       const points = chart.data.datasets[index].data;
       chart.getDatasetMeta(index).data.forEach((element, i) => {
-        element.x = chart.scales.x.getPixelForValue(points[i].x) + 7 * (position - (marked.length - 1) / 2);
+        element.x = chart.scales.x.getPixelForValue(points[i].x) + step * (position - (marked.length - 1) / 2);
       });
     });
   }
@@ -127,7 +128,9 @@
     ctx.fillStyle = bandColour;
     for (const [from, to] of spec.bands) {
       const left = scales.x.getPixelForValue(from);
-      ctx.fillRect(left, area.top, Math.max(2, scales.x.getPixelForValue(to) - left), area.height);
+      const width = scales.x.getPixelForValue(to) - left;
+      // A gap tells one from the next when they follow without a pause.
+      ctx.fillRect(left, area.top, width > 8 ? width - 2 : Math.max(2, width), area.height);
     }
     ctx.fillStyle = "#1c2430";
     if (spec.sideways) ctx.fillRect(scales.x.getPixelForValue(0) - 0.5, area.top, 1, area.height);
@@ -148,12 +151,13 @@
       datasets.push({ label: spec.bandName, data: [], backgroundColor: bandColour, borderColor: bandColour, pointStyle: "rect" });
     }
     if (spec.secondAxis) {
-      scales.second = makeScale({ title: spec.secondAxis, min: 0, ticks: [] }, false);
+      scales.second = makeScale(spec.secondAxis, false);
       Object.assign(scales.second, { position: "right", grid: { display: false } });
     }
     if (spec.sideways) {
       scales.y.reverse = true;
-      canvas.parentNode.style.height = `${95 + spec.y.ticks.length * (14 + 9 * spec.series.length)}px`;
+      const height = 95 + spec.y.ticks.length * (14 + 9 * spec.series.length);
+      if (canvas.closest(".wide") || height > canvas.parentNode.clientHeight) canvas.parentNode.style.height = `${height}px`;
     } else {
       // The axis makes room for the ranges, which Chart.js knows nothing of.
       const ends = [].concat(...spec.series.map((series) => [].concat(...series.points.map((point) => point.slice(2)))));
@@ -175,7 +179,7 @@
       },
       plugins: [{
         beforeDatasetsDraw(chart) {
-          if (!spec.sideways) dodge(chart);
+          if (!spec.sideways) dodge(chart, spec);
           drawBackdrop(chart, spec);
           drawRanges(chart, spec.sideways);
         },

@@ -162,6 +162,13 @@ TEST(StudyPlan, KnowsWhenThroughputIsDictated) {
   EXPECT_THAT(options_of(rates, 1), HasSubstr("-R 200 "));
 }
 
+TEST(StudyPlan, WarnsOfAVariableThatNothingUses) {
+  const Plan plan =
+      plan_of_file("bench = '-R :rate'\nvariables = { scale = 1, scael = [1, 2], rate = 5 }\n" + two_servers);
+  ASSERT_EQ(plan.study.notes.size(), 1);
+  EXPECT_EQ(plan.study.notes[0].message, "no script, step or option uses :scael");
+}
+
 TEST(StudyPlan, RecordsNoPassword) {
   const Plan plan = plan_of({"--target", "a=postgresql://u:hunter2@h/db", "--target=b=host=h password=hunter2",
                              "--define", "password=hunter2"});

@@ -26,9 +26,17 @@ Study named(const std::string& name) {
 
 TEST(Report, TheTableForMailLinesUp) {
   EXPECT_THAT(report(named("f\xc3\xbcr"), Format::text),
-              HasSubstr("clients     a    f\xc3\xbcr  change      95% interval  verdict  could see\n"
-                        "-------  ----  -----  ------  ----------------  -------  ---------\n"
+              HasSubstr("clients     a    f\xc3\xbcr  change      95% interval  verdict\n"
+                        "-------  ----  -----  ------  ----------------  -------\n"
                         "      1  1010  810.0  -19.8%  -20.5% to -19.1%  slower\n"));
+}
+
+TEST(Report, AnInconclusiveVerdictSaysWhatCouldHaveBeenSeen) {
+  const Study study = test::made_up_study(
+      2, 1, 4, [](const study::Run& run) { return test::made_up_result(run.target == run.repeat % 2 ? 1000 : 1060); });
+  // The standard error is ln 1.06 / sqrt 3. With two metrics, t is 4.177, and for the power 0.978 more.
+  EXPECT_THAT(report(study, Format::text),
+              testing::ContainsRegex("0.0% +-13.1% to \\+15.1% +inconclusive +1(8.9|9.0)%"));
 }
 
 TEST(Report, TextStaysTextInEachFormat) {

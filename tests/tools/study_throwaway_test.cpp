@@ -112,6 +112,15 @@ TEST(ThrowawayStudy, RunsAsAnOrdinaryUserAndSeesCheckpoints) {
   EXPECT_THAT(read_file(disk.path() / "log"), HasSubstr("Checkpoints"));
 }
 
+TEST(ThrowawayStudy, TakesABuildThatOnlyItsOwnerCanReach) {
+  const fs::path prefix = scratch_path();
+  fs::create_directories(prefix / "bin");
+  for (const char* program : {"initdb", "postgres"})
+    fs::create_symlink(postgres_program(program), prefix / "bin" / program);
+  const Output output = StudyRun()(target("mine", prefix) + Words{"--check", "--setup", "-i"});
+  EXPECT_EQ(output.status, 0) << output;
+}
+
 // Each example runs with its own scripts and set-up, in one of its --quick cells.
 struct Example {
   const char* name;
@@ -134,7 +143,7 @@ TEST_P(Examples, RunAtTheirQuickSize) {
 
   const Disk disk;
   const StudyRun study;
-  const Output output = study(Words{file, "--quick", "--repeat", "1", "--warmup", "0", "--setting", "fsync=off"} +
+  const Output output = study(Words{file, "--quick", "--repeat", "1", "--warmup", "0.1", "--setting", "fsync=off"} +
                               disk.options() + example.narrowing + Words{"--", "-t", "100"});
   ASSERT_EQ(output.status, 0) << output;
   const Words warnings = study.warnings();
@@ -144,6 +153,8 @@ TEST_P(Examples, RunAtTheirQuickSize) {
   // Where perf may not record, the study must say so.
   EXPECT_EQ(output.out.find("Top functions") != std::string::npos || std::ranges::count(warnings, "no_profile") > 0,
             full.profile);
+  const Json run = study.record()["runs"][0];
+  EXPECT_LE(run["functions"].value("(no symbol) [unknown]", 0), run["profile_samples"].get<int>() / 2);
   EXPECT_EQ(output.out.find("New orders a minute") != std::string::npos, full.scripts[0][0].name == "tpcc");
 }
 
@@ -152,8 +163,7 @@ INSTANTIATE_TEST_SUITE_P(
     testing::Values(
         Example{"savepoints", {"--clients", "4", "--define", "savepoints=10", "--define", "scale=1"}, 144},
         Example{"wide-update", {"--define", "fillfactor=40"}, 28},
-        Example{"three-builds", {"--clients", "1", "--idle-clients", "40"}, 168},
-        Example{"checkpoints", {"--clients", "2"}, 9},
+        Example{"three-builds", {"--clients", "1", "--idle-clients", "40"}, 168}, Example{"checkpoints", {}, 18},
         Example{"connections", {"--clients", "10", "--setting", "shared_buffers=16MB", "--define", "scale=1"}, 300}),
     [](const auto& entry) { return std::to_string(entry.index); });
 
