@@ -28,9 +28,10 @@ StatementChange change_of(const metrics::StatementResult& statement) {
 std::vector<StatementChange> compare_with_capture(const metrics::Result& result) {
   std::vector<StatementChange> changes(result.statements.size());
   std::ranges::transform(result.statements, changes.begin(), change_of);
-  std::ranges::stable_sort(changes, std::greater(), [](const StatementChange& change) {
+  std::ranges::sort(changes, std::greater(), [&result](const StatementChange& change) {
     const double ratio = std::max(1 + change.mean_change_pct.value_or(0) / 100, 1e-15);
-    return std::pair(change.new_error_count, change.added_s.value_or(0) * std::abs(std::log(ratio)));
+    return std::tuple(change.new_error_count, change.added_s.value_or(0) * std::abs(std::log(ratio)),
+                      result.statements.data() - change.statement);
   });
   return changes;
 }

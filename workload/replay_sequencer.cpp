@@ -161,7 +161,8 @@ void Sequencer::add_certain_waits(Node& node) const {
 void Sequencer::add_overlap_waits(Node& node) const {
   const Footprint& own = node.footprint;
   const bool snapshot_matters = node.line->isolated && (node.in_block || own.writes());
-  if (own.empty() && !(snapshot_matters && node.step->statements > 0)) return;
+  const bool takes_snapshot = snapshot_matters && node.step->statements > 0;
+  if (own.empty() && !takes_snapshot) return;
   const bool careful = order_ == ReplayOrder::strict || own.impatient || snapshot_matters;
   for (const Commit& commit : committing_) add_overlap_wait(node, commit, careful);
   for (auto commit = committed_.rbegin(); commit != committed_.rend() && commit->ended > node.sent; ++commit) {

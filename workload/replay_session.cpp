@@ -239,6 +239,7 @@ void ReplaySession::end(const std::string& reason) {
   socket_.reset();
   cancel_timer_.reset();
   waiting_since_.reset();
+  backlogged_ = false;
   if (meter_) meter_->finish(Clock::now());
   meter_.reset();
   --stage_.open;

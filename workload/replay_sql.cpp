@@ -115,7 +115,7 @@ class Command {
     catalog_.isolation = catalog_.isolation || has({"default_transaction_isolation"});
   }
 
-  bool examine_query() {
+  void find_touches() {
     // A bit for each depth of parentheses, set while a comma there is followed by a table.
     std::uint64_t in_from = 0;
     unsigned depth = 0;
@@ -133,6 +133,10 @@ class Command {
         keyword(i);
       }
     }
+  }
+
+  bool examine_query() {
+    find_touches();
     // A bulk INSERT was cut at the limit, and ON CONFLICT may be among the rest.
     const bool cut = tokens_.size() >= max_tokens;
     facts_.footprint.writes_all = facts_.footprint.writes_all || (cut && !at(0).is("insert"));
