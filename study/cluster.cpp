@@ -109,14 +109,14 @@ void Cluster::shut_down(net::Loop& loop) {
 
 void Cluster::copy_data(net::Loop& loop, const char* from, const char* to) {
   fs::remove_all(folder_ / to);
-  // The copy is flushed, or the kernel would write it out during the next measurement.
-  for (std::vector<std::string> command :
-       {std::vector<std::string>{"cp", "-a", "--reflink=auto", from, to}, {"sync", "-f", to}}) {
-    Launch step = launch("", {});
-    step.arguments = std::move(command);
-    step.stop_signal = SIGKILL;
-    if (Process(step).finish(loop) != 0) throw Error("cannot copy the cluster's data:\n" + tail_of(log()));
-  }
+  run_tool(loop, {"cp", "-a", "--reflink=auto", from, to});
+}
+
+void Cluster::run_tool(net::Loop& loop, std::vector<std::string> command) {
+  Launch step = launch("", {});
+  step.arguments = std::move(command);
+  step.stop_signal = SIGKILL;
+  if (Process(step).finish(loop) != 0) throw Error("cannot copy the cluster's data:\n" + tail_of(log()));
 }
 
 protocol::ConnectionOptions Cluster::connection() const {

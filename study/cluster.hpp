@@ -35,10 +35,11 @@ class Cluster {
   // A fast shutdown, however long its checkpoint takes. Throws Interrupted if the loop is interrupted first.
   void shut_down(net::Loop& loop);
 
-  // These three are for a stopped server, whose port somebody else may have taken meanwhile.
+  // These are for a stopped server, whose port somebody else may have taken meanwhile.
   void change_port() { port_ = free_port(); }
   void save_data(net::Loop& loop) { copy_data(loop, "data", "saved"); }
   void restore_data(net::Loop& loop) { copy_data(loop, "saved", "data"); }
+  void flush(net::Loop& loop) { run_tool(loop, {"sync", "-f", "data"}); }
 
   // Of the postmaster, while it runs.
   pid_t process_id() const { return server_->id(); }
@@ -52,6 +53,7 @@ class Cluster {
  private:
   Launch launch(const char* program, std::vector<std::string> arguments) const;
   void copy_data(net::Loop& loop, const char* from, const char* to);
+  void run_tool(net::Loop& loop, std::vector<std::string> command);
   void write_private(const std::filesystem::path& path, std::string_view content) const;
 
   std::filesystem::path bindir_;

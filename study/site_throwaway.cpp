@@ -87,7 +87,13 @@ class ThrowawaySite final : public Site {
   }
 
   Endpoint open(const Trial& trial) override {
-    if (plan_.spec.reset) clusters_.at(trial.data).restore_data(around_.loop);
+    if (plan_.spec.reset) {
+      Cluster& cluster = clusters_.at(trial.data);
+      cluster.restore_data(around_.loop);
+      // Otherwise the kernel would write the copy out during the run, and the server's own flushes would wait for it.
+      const auto fsync = trial.settings.find("fsync");
+      if (fsync == trial.settings.end() || fsync->second != "off") cluster.flush(around_.loop);
+    }
     Endpoint endpoint = start(trial);
     run_steps(plan_.spec.before_run, trial, endpoint);
     measuring_ = true;

@@ -19,7 +19,7 @@ using Axes = std::map<std::string, Words>;
 
 inline constexpr std::int64_t max_study_clients = 100000;
 inline constexpr std::int64_t max_repeats = 1000;
-inline constexpr std::int64_t max_seconds = 7 * 86400;
+inline constexpr std::int64_t max_seconds = 604800;  // A week.
 
 struct Script {
   enum class Kind { builtin, tpcc, text };
