@@ -97,7 +97,8 @@ void read_profile(std::string_view report, Observation& seen) {
     seen.profile_samples += *samples;
   }
   std::vector<std::pair<std::string, std::uint64_t>> top(all.begin(), all.end());
-  std::ranges::stable_sort(top, std::greater(), &std::pair<std::string, std::uint64_t>::second);
+  std::ranges::sort(
+      top, [](const auto& a, const auto& b) { return std::tie(b.second, a.first) < std::tie(a.second, b.first); });
   top.resize(std::min(top.size(), kept_functions));
   seen.functions = {top.begin(), top.end()};
 }

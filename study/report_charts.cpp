@@ -23,10 +23,53 @@ void add_fits(Chart& chart, const Study& study, const Analysis& analysis, const 
   }
 }
 
+double place_of(const Study& study, std::size_t cell, bool sweeps) {
+  return sweeps ? static_cast<double>(study.cells[cell].clients) : static_cast<double>(cell);
+}
+
+// The clients on a logarithmic scale, or else the cells side by side.
+Chart::Axis cell_axis(const Study& study, const std::vector<std::size_t>& group, bool sweeps) {
+  const double first = place_of(study, group.front(), sweeps);
+  const double last = place_of(study, group.back(), sweeps);
+  const double room = sweeps ? std::pow(last / first, 0.06) : 0;
+  Chart::Axis axis = sweeps ? Chart::Axis{"clients", true, {}, first / room, last * room}
+                            : Chart::Axis{"", false, {}, first - 0.5, last + 0.5};
+  for (const std::size_t cell : group) {
+    const Cell& at = study.cells[cell];
+    axis.ticks.emplace_back(place_of(study, cell, sweeps), sweeps             ? std::to_string(at.clients)
+                                                           : at.label.empty() ? at.describe()
+                                                                              : at.label);
+  }
+  return axis;
+}
+
+Chart sweep_chart(const Study& study, const Analysis& analysis, Spread Summary::* metric,
+                  const std::vector<std::size_t>& group, bool sweeps) {
+  const bool tps = metric == &Summary::tps;
+  const std::string& label = study.cells[group.front()].label;
+  Chart chart{.title = fmt::format("{}: median, low and high{}", tps ? "tps" : "p99",
+                                   sweeps && !label.empty() ? "; " + label : ""),
+              .x = cell_axis(study, group, sweeps),
+              .y = {tps ? "tps" : "ms", !tps && sweeps}};
+  if (!chart.y.logarithmic) chart.y.min = 0;
+  for (std::size_t target = 0; target < study.targets.size(); ++target) {
+    Chart::Series& series = chart.series.emplace_back(
+        Chart::Series{study.targets[target].name, target, sweeps ? Chart::Style::joined_marks : Chart::Style::marks});
+    for (const std::size_t cell : group) {
+      const Summary& summary = analysis.summaries[cell][target];
+      const Spread& spread = summary.*metric;
+      const double x = place_of(study, cell, sweeps);
+      series.points.push_back(summary.done > 0 ? Chart::Point{x, spread.median, {{spread.low, spread.high}}}
+                                               : Chart::Point{x, NAN});
+    }
+  }
+  if (tps && sweeps) add_fits(chart, study, analysis, group);
+  return chart;
+}
+
 }  // namespace
 
 Charts sweep_charts(const Study& study, const Analysis& analysis, Spread Summary::* metric) {
-  const bool tps = metric == &Summary::tps;
   std::vector<std::vector<std::size_t>> groups = study.groups();
   const bool sweeps = groups[0].size() > 1;
   if (!sweeps) {
@@ -34,40 +77,8 @@ Charts sweep_charts(const Study& study, const Analysis& analysis, Spread Summary
     for (std::size_t cell = 0; cell < study.cells.size(); ++cell) groups[0].push_back(cell);
   }
   Charts charts;
-  for (const std::vector<std::size_t>& group : groups) {
-    const Cell& first = study.cells[group.front()];
-    const auto place = [&](std::size_t cell) {
-      return sweeps ? static_cast<double>(study.cells[cell].clients) : static_cast<double>(cell);
-    };
-    const double room = sweeps ? std::pow(place(group.back()) / place(group.front()), 0.06) : 0.5;
-    Chart& chart =
-        charts.emplace_back(Chart{.title = fmt::format("{}: median, low and high{}", tps ? "tps" : "p99",
-                                                       sweeps && !first.label.empty() ? "; " + first.label : ""),
-                                  .x = {sweeps ? "clients" : "",
-                                        sweeps,
-                                        {},
-                                        sweeps ? place(group.front()) / room : -room,
-                                        sweeps ? place(group.back()) * room : place(group.back()) + room},
-                                  .y = {tps ? "tps" : "ms", !tps && sweeps}});
-    if (!chart.y.logarithmic) chart.y.min = 0;
-    for (const std::size_t cell : group) {
-      const Cell& at = study.cells[cell];
-      chart.x.ticks.emplace_back(place(cell), sweeps             ? std::to_string(at.clients)
-                                              : at.label.empty() ? at.describe()
-                                                                 : at.label);
-    }
-    for (std::size_t target = 0; target < study.targets.size(); ++target) {
-      Chart::Series& series = chart.series.emplace_back(
-          Chart::Series{study.targets[target].name, target, sweeps ? Chart::Style::joined_marks : Chart::Style::marks});
-      for (const std::size_t cell : group) {
-        const Summary& summary = analysis.summaries[cell][target];
-        const Spread& spread = summary.*metric;
-        series.points.push_back(summary.done > 0 ? Chart::Point{place(cell), spread.median, {{spread.low, spread.high}}}
-                                                 : Chart::Point{place(cell), NAN});
-      }
-    }
-    if (tps && sweeps) add_fits(chart, study, analysis, group);
-  }
+  for (const std::vector<std::size_t>& group : groups)
+    charts.push_back(sweep_chart(study, analysis, metric, group, sweeps));
   return charts;
 }
 

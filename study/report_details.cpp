@@ -91,7 +91,7 @@ class CellReport {
     table.code_groups = true;
     if (all.size() > most_statements) {
       table.caption += fmt::format("; the {} of {} that took the most time", most_statements, all.size());
-      std::ranges::stable_sort(all, std::greater(), &Statement::sum_ns);
+      std::ranges::sort(all, std::greater(), &Statement::sum_ns);
       all.resize(most_statements);
     }
     for (const Statement& statement : all) {
@@ -167,7 +167,8 @@ Table settings_table(const Study& study) {
     const std::size_t slash = path.rfind('/');
     if (slash != std::string::npos) sorted.emplace_back(path.substr(0, slash), path.substr(slash + 1));
   }
-  std::ranges::stable_sort(sorted, std::greater(), [](const auto& entry) { return entry.first; });
+  std::ranges::sort(
+      sorted, [](const auto& a, const auto& b) { return std::tie(b.first, a.second) < std::tie(a.first, b.second); });
   for (const auto& [group, name] : sorted) {
     const std::string path = fmt::format("{}/{}", group, name);
     std::vector<Entry> row{name};

@@ -130,8 +130,7 @@ class ResultReport {
     if (shown.empty()) return;
     // A script reads best in its own order.
     const bool sorted = !result_.load || shown.size() > most_rows_;
-    if (sorted)
-      std::ranges::stable_sort(shown, std::greater(), [](const StatementResult* s) { return s->latency.sum_ns; });
+    if (sorted) std::ranges::sort(shown, std::greater(), [](const StatementResult* s) { return s->latency.sum_ns; });
     Table table{shown.size() > most_rows_
                     ? fmt::format("The {} of {} that took the most time, in ms", most_rows_, shown.size())
                 : sorted ? "By total time, in ms"
@@ -177,7 +176,7 @@ class ResultReport {
     Table each{
         sorted.size() > listed ? fmt::format("The {} with the highest mean latency", listed) : "Each, by mean latency",
         {"connection", "transactions", "tps", "mean, ms", "p50", "p99"}};
-    std::ranges::stable_sort(sorted, std::greater(), &metrics::ConnectionResult::mean);
+    std::ranges::sort(sorted, std::greater(), &metrics::ConnectionResult::mean);
     sorted.resize(std::min(sorted.size(), listed));
     for (const metrics::ConnectionResult* connection : sorted) {
       each.add({connection->connection, std::to_string(connection->transactions), figure(result_.tps(*connection)),

@@ -125,7 +125,9 @@ class Reader {
     if (!node.is_table()) throw Wrong("must be a table", "Write a [section], or { name = value }.");
     std::vector<std::pair<const toml::key*, const toml::node*>> entries;
     for (const auto& [key, value] : *node.as_table()) entries.emplace_back(&key, &value);
-    std::ranges::stable_sort(entries, {}, [](const auto& entry) { return entry.first->source().begin.line; });
+    std::ranges::sort(entries, {}, [](const auto& entry) {
+      return std::pair(entry.first->source().begin.line, entry.first->source().begin.column);
+    });
     for (const auto& entry : entries) {
       const std::string key(entry.first->str());
       placed(entry.first->source(), key, [&] { visit(key, *entry.second); });
