@@ -23,6 +23,7 @@ Labels labels_of(const Study& study, std::size_t target, std::size_t cell, const
 void StudyMetrics::publish(const Study& study, const Run* running, Duration remaining) {
   auto tps = ExtraFamily::gauge("pgdyno_study_tps", "Transactions a second over the finished runs of a cell.");
   auto latency = ExtraFamily::gauge("pgdyno_study_latency_seconds", "The median of the runs' latency percentiles.");
+  latency.type = ExtraFamily::Type::untyped;
   auto ratio = ExtraFamily::gauge("pgdyno_study_change_ratio",
                                   "Change against the first target, with its interval; 0.05 is 5% more.");
   auto verdict = ExtraFamily::gauge("pgdyno_study_verdict", "1 for faster, -1 for slower and 0 for inconclusive.");

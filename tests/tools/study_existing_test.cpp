@@ -1,5 +1,4 @@
 // Studies of servers that are already running.
-#include "base/text.hpp"
 #include "tests/support/scrape.hpp"
 #include "tests/tools/study_run.hpp"
 
@@ -162,10 +161,7 @@ TEST(Study, ExportsItselfAndStopsCleanlyOnCtrlC) {
   Running running(study.command(arguments));
   ASSERT_TRUE(eventually([&] { return study.count("done") >= 5; })) << running.err();
   const Scrape scrape = Scrape::from_port(port);
-  // The linter wants quantiles to be a summary's, which has a sum and a count too.
-  const std::string findings = scrape.promtool_findings();
-  for (const std::string_view finding : split(findings, '\n'))
-    EXPECT_TRUE(finding.empty() || finding.ends_with("\"quantile\" label")) << finding;
+  EXPECT_EQ(scrape.promtool_findings(), "");
   EXPECT_EQ(scrape.sum("pgdyno_study_runs"), 2000);
   EXPECT_EQ(scrape.sum("pgdyno_study_running"), 1);
   EXPECT_GT(scrape.sum("pgdyno_study_remaining_seconds"), 0);
