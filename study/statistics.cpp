@@ -92,7 +92,8 @@ std::optional<Scalability> fit_scalability(std::span<const Throughput> points) {
   double least = 0;
   for (const unsigned subset : {0U, 1U, 2U, 3U}) {
     const Terms terms = least_squares(points, {true, (subset & 1U) != 0, (subset & 2U) != 0});
-    if (!(terms[0] > 0 && terms[1] >= 0 && terms[2] >= 0)) continue;
+    const bool possible = terms[0] > 0 && terms[1] >= 0 && terms[2] >= 0;
+    if (!possible) continue;
     Scalability fit{1 / terms[0], terms[1] / terms[0], terms[2] / terms[0]};
     double relative = 0;
     double residual = 0;
