@@ -71,7 +71,7 @@ TEST(ThrowawayStudy, KilledMidwayItResumesToAWholeReportAndLeavesNothing) {
     EXPECT_TRUE(before[i]["state"] == "pending" || before[i] == after[i]) << i;
     const Json settings =
         Json::parse(read_file(study.out / after[i]["file"].get<std::string>()))["settings"]["server"]["settings"];
-    EXPECT_EQ("work_mem=" + settings["work_mem"].get<std::string>(), after[i]["cell"]);
+    EXPECT_EQ("work_mem=" + settings["work_mem"].get<std::string>(), after[i]["cell"].get<std::string>());
     EXPECT_EQ(settings.contains("jit"), after[i]["target"] == "b");
   }
 }
