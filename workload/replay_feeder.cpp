@@ -56,7 +56,7 @@ void Feeder::run(const std::string& path, std::uint64_t size, ReplayOrder order,
 void Feeder::hand_over(std::vector<PlanItem>& items) {
   std::size_t weight = 0;
   for (PlanItem& item : items) {
-    const auto* step = std::get_if<std::unique_ptr<Step>>(&item);
+    const auto* step = std::get_if<std::unique_ptr<ReplayStep>>(&item);
     if (step == nullptr) continue;
     weight += (*step)->weight;
     if ((*step)->startup) (*step)->server = target_.server_for(*std::exchange((*step)->startup, nullptr));

@@ -59,7 +59,7 @@ void Ledger::advance(Track& track) {
   }
 }
 
-bool Ledger::may_go(Step& step) {
+bool Ledger::may_go(ReplayStep& step) {
   for (; !step.waits.empty(); step.waits.pop_back()) {
     const Wait& wait = step.waits.back();
     if (wait.what == Wait::For::track) {
@@ -82,7 +82,7 @@ bool Ledger::may_go(Step& step) {
   return true;
 }
 
-std::optional<Ledger::Connection> Ledger::awaited_by(const Step& step) const {
+std::optional<Ledger::Connection> Ledger::awaited_by(const ReplayStep& step) const {
   if (step.waits.empty()) return std::nullopt;
   const Wait& wait = step.waits.back();
   const Track& track = tracks_[wait.track];

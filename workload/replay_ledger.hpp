@@ -14,16 +14,16 @@ class Ledger {
  public:
   using Connection = std::uint64_t;
 
-  void add(const Step& step) { steps_.emplace(step.id, Entry{step.connection}); }
+  void add(const ReplayStep& step) { steps_.emplace(step.id, Entry{step.connection}); }
   void join(const Join& join);
   void mark_sent(StepId step);
   void mark_done(StepId step);
 
   // Drops the step's waits that are over. If one is left, its connection will be among the woken when that may have
   // changed.
-  bool may_go(Step& step);
+  bool may_go(ReplayStep& step);
   // The connection that a waiting step is held up by.
-  std::optional<Connection> awaited_by(const Step& step) const;
+  std::optional<Connection> awaited_by(const ReplayStep& step) const;
   std::optional<Connection> take_woken();
 
   // Nobody waits for a stuck connection: each of its steps that somebody needs is passed over.

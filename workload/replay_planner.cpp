@@ -42,7 +42,7 @@ class Planner::Connection {
     const bool sound = for_each_message(partial_, bytes, [this](const protocol::Message& message) {
       if (!closing_) on_request(message);
     });
-    if (forming_ && forming_->node->step->kind == Step::Kind::copy_data) cut();
+    if (forming_ && forming_->node->step->kind == ReplayStep::Kind::copy_data) cut();
     if (!sound || meter_.lost()) hang_up(now);
   }
 
@@ -62,7 +62,7 @@ class Planner::Connection {
     now_ = now;
     if (!opened_ || closing_) return;
     if (forming_) cut();
-    closing_ = make_node(Step::Kind::close);
+    closing_ = make_node(ReplayStep::Kind::close);
     closing_->step->bytes = farewell;
     closing_->footprint.writes_all = session_lock_;
     hung_up_ = now;
@@ -95,11 +95,11 @@ class Planner::Connection {
     std::uint32_t copies_in = 0;
   };
 
-  Sequencer::NodePtr make_node(Step::Kind kind) const {
+  Sequencer::NodePtr make_node(ReplayStep::Kind kind) const {
     auto node = std::make_shared<Sequencer::Node>();
     node->line = line_;
-    node->step =
-        std::make_unique<Step>(Step{.connection = number_, .kind = kind, .time = now_, .after_own = answered_});
+    node->step = std::make_unique<ReplayStep>(
+        ReplayStep{.connection = number_, .kind = kind, .time = now_, .after_own = answered_});
     return node;
   }
 
@@ -107,7 +107,7 @@ class Planner::Connection {
   void open() {
     if (std::exchange(opened_, true)) return;
     number_ = planner_.numbered_++;
-    const Sequencer::NodePtr node = make_node(Step::Kind::open);
+    const Sequencer::NodePtr node = make_node(ReplayStep::Kind::open);
     node->step->time = started_;
     node->step->startup = std::make_unique<protocol::StartupPacket>(std::move(opening_.startup));
     planner_.peak_ = std::max(planner_.peak_, ++planner_.open_);
@@ -117,10 +117,11 @@ class Planner::Connection {
   void on_request(const protocol::Message& message) {
     const char type = message.type;
     if (type == 'X') return hang_up(now_, {"X\0\0\0\4", 5});
-    if (forming_ && forming_->node->step->kind == Step::Kind::copy_data && !is_copy(type)) cut();
-    if (!forming_) forming_ = {make_node(is_copy(type) ? Step::Kind::copy_data : Step::Kind::request), now_};
+    if (forming_ && forming_->node->step->kind == ReplayStep::Kind::copy_data && !is_copy(type)) cut();
+    if (!forming_)
+      forming_ = {make_node(is_copy(type) ? ReplayStep::Kind::copy_data : ReplayStep::Kind::request), now_};
     Sequencer::Node& node = *forming_->node;
-    Step& step = *node.step;
+    ReplayStep& step = *node.step;
     step.bytes.append(message.body.data() - protocol::header_size, message.wire_size());
     meter_.request(message, Time{} + now_);
     if (const SqlFacts* facts = names_.follow(message, meter_.dialect(), planner_.catalog_)) {
@@ -138,8 +139,8 @@ class Planner::Connection {
   void cut(bool flushed = false) {
     Request request = std::move(*forming_);
     forming_.reset();
-    Step& step = *request.node->step;
-    if (step.kind == Step::Kind::copy_data) return planner_.sequencer_.sent(request.node, false);
+    ReplayStep& step = *request.node->step;
+    if (step.kind == ReplayStep::Kind::copy_data) return planner_.sequencer_.sent(request.node, false);
     // Without it the server would keep the replies that others wait for.
     if (!step.synced && !flushed) protocol::frontend::flush(step.bytes);
     request.last = meter_.asked();
@@ -198,7 +199,7 @@ class Planner::Connection {
   }
 
   void fail_again(const Request& request, bool in_block) const {
-    Step& step = *request.node->step;
+    ReplayStep& step = *request.node->step;
     // A query that was cancelled is load worth repeating, and it changes nothing if it gets through.
     const bool harmless = request.error.text() == "57014" && !request.node->footprint.writes() && !step.writes &&
                           (!in_block || !line_->transaction.writes());

@@ -25,7 +25,7 @@ Player::Player(net::Loop& own_loop, const ReplayOptions& given, metrics::Shard& 
 void Player::add(std::vector<PlanItem> items) {
   if (stopped_) return;
   for (PlanItem& item : items) {
-    if (auto* step = std::get_if<std::unique_ptr<Step>>(&item)) {
+    if (auto* step = std::get_if<std::unique_ptr<ReplayStep>>(&item)) {
       const std::uint64_t connection = (*step)->connection;
       if (!std::exchange(has_steps_, true)) first_time = (*step)->time;
       if (!started_) first_time = std::min(first_time, (*step)->time);
@@ -106,7 +106,7 @@ void Player::run_woken() {
   if (cancels_.empty()) std::exchange(on_finished_, nullptr)(*finished_at_);
 }
 
-void Player::retire(const Step& step) { backlog_.fetch_sub(step.weight, std::memory_order_relaxed); }
+void Player::retire(const ReplayStep& step) { backlog_.fetch_sub(step.weight, std::memory_order_relaxed); }
 
 bool Player::begin_login(std::uint64_t connection) {
   if (logins_ >= max_logins) {

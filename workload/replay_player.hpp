@@ -33,7 +33,7 @@ class Player final : private ReplayStage {
     std::optional<net::Canceller> canceller;
   };
 
-  void retire(const Step& step) override;
+  void retire(const ReplayStep& step) override;
   bool begin_login(std::uint64_t connection) override;
   void end_login() override { --logins_; }
   void cancel(std::uint64_t connection, std::shared_ptr<net::Server> server, const net::Route& route,

@@ -29,7 +29,7 @@ Wait on_track(unsigned track, std::uint64_t count) {
 }  // namespace
 
 void Sequencer::sent(const NodePtr& node, bool plain_release) {
-  Step& step = *node->step;
+  ReplayStep& step = *node->step;
   Line& line = *node->line;
   node->id = step.id = ++last_id_;
   node->connection = step.connection;
@@ -38,7 +38,7 @@ void Sequencer::sent(const NodePtr& node, bool plain_release) {
   node->plain_release = node->releases = plain_release;
   std::copy_n(counts_.begin(), node->counts.size(), node->counts.begin());
   step.writes = changes_data(node->footprint) || (plain_release && line.transaction.writes());
-  step.weight = step_overhead + step.bytes.capacity() + (step.kind == Step::Kind::open ? login_overhead : 0);
+  step.weight = step_overhead + step.bytes.capacity() + (step.kind == ReplayStep::Kind::open ? login_overhead : 0);
   volume_ += step.weight;
 
   std::uint64_t written = table_tracks(node->footprint, false) | table_tracks(line.transaction, false);
@@ -51,9 +51,9 @@ void Sequencer::sent(const NodePtr& node, bool plain_release) {
   line.unsettled.push_back(node);
 
   // As many connections are open at each open and close as were in the capture.
-  if (step.kind == Step::Kind::open) step.waits.push_back(on_track(track::closes, counts_[track::closes]));
-  if (step.kind == Step::Kind::close) step.waits.push_back(on_track(track::opens, counts_[track::opens]));
-  if (step.kind == Step::Kind::open || step.kind == Step::Kind::copy_data) {
+  if (step.kind == ReplayStep::Kind::open) step.waits.push_back(on_track(track::closes, counts_[track::closes]));
+  if (step.kind == ReplayStep::Kind::close) step.waits.push_back(on_track(track::opens, counts_[track::opens]));
+  if (step.kind == ReplayStep::Kind::open || step.kind == ReplayStep::Kind::copy_data) {
     node->ended = node->sent;
     step.outcome.emplace();
     return settle_ready(line);
@@ -62,7 +62,7 @@ void Sequencer::sent(const NodePtr& node, bool plain_release) {
   running_.push_back(node);
   if (!plain_release) return;
   settle_through(*node);
-  if (step.kind == Step::Kind::close) join(node->id, bit(track::closes));
+  if (step.kind == ReplayStep::Kind::close) join(node->id, bit(track::closes));
   if (Commit commit = commit_of(*node); !commit.footprint.empty()) committing_.push_back(std::move(commit));
 }
 
@@ -131,15 +131,15 @@ void Sequencer::settle_through(const Node& last) {
 void Sequencer::settle(const NodePtr& node) {
   node->settled = true;
   out_.emplace_back(node);
-  Step& step = *node->step;
-  if (step.kind == Step::Kind::copy_data) return;
+  ReplayStep& step = *node->step;
+  if (step.kind == ReplayStep::Kind::copy_data) return;
   if (order_ != ReplayOrder::none) {
     add_certain_waits(*node);
     if (!node->plain_release && !step.rewritten) add_overlap_waits(*node);
   }
   step.weight += step.waits.capacity() * sizeof(Wait);
   volume_ += step.waits.capacity() * sizeof(Wait);
-  if (step.kind == Step::Kind::open) return join(node->id, bit(track::opens));
+  if (step.kind == ReplayStep::Kind::open) return join(node->id, bit(track::opens));
   if (node->ended != 0) register_end(*node);
 }
 
@@ -198,7 +198,7 @@ void Sequencer::register_end(Node& node) {
   std::uint64_t tracks = bit(track::everything) | table_tracks(own, true);
   if (own.reads_all) tracks |= bit(track::reads_of_any_table);
   if (own.writes()) tracks |= bit(track::writes);
-  if (node.step && node.step->kind == Step::Kind::close && !node.plain_release) tracks |= bit(track::closes);
+  if (node.step && node.step->kind == ReplayStep::Kind::close && !node.plain_release) tracks |= bit(track::closes);
   if (node.releases) {
     std::erase_if(committing_, [&node](const Commit& commit) { return commit.step == node.id; });
     Commit commit = commit_of(node);

@@ -28,7 +28,7 @@ class Sequencer {
   };
 
   struct Node {
-    std::unique_ptr<Step> step;  // Until it is handed over.
+    std::unique_ptr<ReplayStep> step;  // Until it is handed over.
     std::shared_ptr<Line> line;
     Footprint footprint;
 

@@ -10,7 +10,7 @@ namespace {
 constexpr std::size_t max_backlog = std::size_t{256} << 10U;
 
 // Calls that have no counterpart in the capture's figures stay out of the replay's.
-bool counts(const Step& step) { return !step.rewritten && !(step.outcome && step.outcome->unanswered); }
+bool counts(const ReplayStep& step) { return !step.rewritten && !(step.outcome && step.outcome->unanswered); }
 
 }  // namespace
 
@@ -20,13 +20,13 @@ ReplaySession::ReplaySession(ReplayStage& stage, std::uint64_t number)
         stage_.after_event(number_);
       }) {}
 
-bool ReplaySession::add(std::unique_ptr<Step> step) {
+bool ReplaySession::add(std::unique_ptr<ReplayStep> step) {
   queue_.push_back(std::move(step));
   return queue_.size() == 1;
 }
 
 void ReplaySession::set_outcome(const LateOutcome& late) {
-  for (const std::unique_ptr<Step>& step : queue_) {
+  for (const std::unique_ptr<ReplayStep>& step : queue_) {
     if (step->id == late.step) step->outcome = late.outcome;
     if (step->id >= late.step) break;
   }
@@ -45,12 +45,12 @@ void ReplaySession::advance() {
     }
     const Time now = Clock::now();
     if (!may_send(*queue_.front(), now)) return;
-    std::unique_ptr<Step> step = take_next(now);
-    step->kind == Step::Kind::open ? connect(std::move(step), now) : send(std::move(step), now);
+    std::unique_ptr<ReplayStep> step = take_next(now);
+    step->kind == ReplayStep::Kind::open ? connect(std::move(step), now) : send(std::move(step), now);
   }
 }
 
-bool ReplaySession::may_send(Step& step, Time now) {
+bool ReplaySession::may_send(ReplayStep& step, Time now) {
   backlogged_ = socket_ && socket_->backlog() > max_backlog;
   if (transition_ || cancelling_ || backlogged_ || answered_ < step.after_own) return false;
   if (const Time due = stage_.due(step.time); due > now) {
@@ -62,22 +62,22 @@ bool ReplaySession::may_send(Step& step, Time now) {
     return false;
   }
   if (waiting_since_) stage_.tally.order_waits.record(now - *std::exchange(waiting_since_, std::nullopt));
-  return step.kind != Step::Kind::open || stage_.begin_login(number_);
+  return step.kind != ReplayStep::Kind::open || stage_.begin_login(number_);
 }
 
-std::unique_ptr<Step> ReplaySession::take_next(Time now) {
-  std::unique_ptr<Step> step = std::move(queue_.front());
+std::unique_ptr<ReplayStep> ReplaySession::take_next(Time now) {
+  std::unique_ptr<ReplayStep> step = std::move(queue_.front());
   queue_.pop_front();
   ReplayTally& tally = stage_.tally;
   tally.position.set(std::max(tally.position.get(), step->time - stage_.first_time));
   if (stage_.options.speed > 0) {
     tally.behind.set(now - stage_.due(step->time));
-    if (step->kind == Step::Kind::request) tally.lag.record(tally.behind.get());
+    if (step->kind == ReplayStep::Kind::request) tally.lag.record(tally.behind.get());
   }
   return step;
 }
 
-void ReplaySession::connect(std::unique_ptr<Step> step, Time now) {
+void ReplaySession::connect(std::unique_ptr<ReplayStep> step, Time now) {
   server_ = step->server;
   transition_ = std::move(step);
   busy_since_ = now;
@@ -110,15 +110,15 @@ void ReplaySession::on_connected(net::Connection connection) {
   on_data(connection.unread, now);
 }
 
-void ReplaySession::send(std::unique_ptr<Step> step, Time now) {
+void ReplaySession::send(std::unique_ptr<ReplayStep> step, Time now) {
   transmit(step->bytes, now);
   stage_.ledger.mark_sent(step->id);
   if (step->rewritten) stage_.tally.skipped_statements.add(step->statements);
-  if (step->kind == Step::Kind::copy_data) {
+  if (step->kind == ReplayStep::Kind::copy_data) {
     busy_since_ = now;
     return complete(*step);
   }
-  if (step->kind == Step::Kind::close) {
+  if (step->kind == ReplayStep::Kind::close) {
     // It is done when the server has closed too, by when it has released the locks and the connection's place.
     socket_->shutdown();
     if (in_flight_.empty()) busy_since_ = now;
@@ -140,7 +140,7 @@ void ReplaySession::transmit(Bytes messages, Time now) {
 
 void ReplaySession::begin_front(Time now) {
   busy_since_ = now;
-  const Step& step = *in_flight_.front().step;
+  const ReplayStep& step = *in_flight_.front().step;
   meter_->set_counting(counts(step), now_);
   if (!step.outcome || !(step.outcome->cancelled || step.outcome->unanswered)) return;
   // A write that the capture did not see the end of probably took effect.
@@ -156,11 +156,11 @@ void ReplaySession::cancel() {
   stage_.cancel(number_, server_, route_, *key_);
 }
 
-void ReplaySession::complete(const Step& step) {
+void ReplaySession::complete(const ReplayStep& step) {
   set_stuck(false);
   stage_.ledger.mark_done(step.id);
   stage_.retire(step);
-  finished_ = finished_ || step.kind == Step::Kind::close;
+  finished_ = finished_ || step.kind == ReplayStep::Kind::close;
 }
 
 void ReplaySession::complete_answered() {
@@ -179,7 +179,7 @@ void ReplaySession::complete_answered() {
 void ReplaySession::refuse_unexpected_copy() {
   if (in_flight_.empty()) return;
   Flight& flight = in_flight_.front();
-  const Step& step = *flight.step;
+  const ReplayStep& step = *flight.step;
   if (!step.outcome || step.outcome->unanswered || ++flight.copies_in <= step.outcome->copies_in) return;
   std::string messages;
   protocol::frontend::copy_fail(messages, "pgdyno: this COPY failed in the capture");
@@ -249,8 +249,8 @@ void ReplaySession::end(const std::string& reason) {
 }
 
 // A connection that the server ends with nothing left to do has not failed.
-void ReplaySession::lose(const Step& step) {
-  const bool expected = step.kind == Step::Kind::close || (step.outcome && step.outcome->unanswered);
+void ReplaySession::lose(const ReplayStep& step) {
+  const bool expected = step.kind == ReplayStep::Kind::close || (step.outcome && step.outcome->unanswered);
   if (!expected) stage_.tally.lost_statements.add(step.statements);
   if (!expected && !std::exchange(failed_, true)) {
     stage_.tally.failed_connections.add();
@@ -273,7 +273,7 @@ std::optional<Duration> ReplaySession::overrun(Time now) {
   if (in_flight_.empty()) return transition_ || backlogged_ ? std::optional(now - busy_since_) : std::nullopt;
   // The server is waiting for the COPY's next data, which is waiting for its time.
   if (copying_ && !backlogged_ && next() != nullptr && answered_ >= next()->after_own) busy_since_ = now;
-  const Step& step = *in_flight_.front().step;
+  const ReplayStep& step = *in_flight_.front().step;
   return now - busy_since_ - (step.outcome ? step.outcome->duration : stage_.planned_to - step.time);
 }
 

@@ -44,7 +44,7 @@ class ReplayStage {
   }
 
   // The step's memory is free.
-  virtual void retire(const Step& step) = 0;
+  virtual void retire(const ReplayStep& step) = 0;
   // False if too many are logging in; the connection is then advanced when it is its turn.
   virtual bool begin_login(std::uint64_t connection) = 0;
   virtual void end_login() = 0;
@@ -77,7 +77,7 @@ class ReplaySession final : private net::Socket::Handler {
   ~ReplaySession() = default;
 
   // True if it had nothing else to send.
-  bool add(std::unique_ptr<Step> step);
+  bool add(std::unique_ptr<ReplayStep> step);
   void set_outcome(const LateOutcome& late);
   void advance();
   void on_cancel_done() { cancelling_ = false; }
@@ -92,8 +92,8 @@ class ReplaySession final : private net::Socket::Handler {
   // The request that is running, or 0.
   StepId running() const { return in_flight_.empty() ? 0 : in_flight_.front().step->id; }
   // The step that is held up by other connections, or null.
-  const Step* waiting() const { return waiting_since_ ? queue_.front().get() : nullptr; }
-  const Step* next() const { return queue_.empty() ? nullptr : queue_.front().get(); }
+  const ReplayStep* waiting() const { return waiting_since_ ? queue_.front().get() : nullptr; }
+  const ReplayStep* next() const { return queue_.empty() ? nullptr : queue_.front().get(); }
   std::uint32_t backend_pid() const { return key_ ? key_->pid : 0; }
   const std::shared_ptr<net::Server>& server() const { return server_; }
   std::string describe();
@@ -104,24 +104,24 @@ class ReplaySession final : private net::Socket::Handler {
   friend class protocol::Framer;
 
   struct Flight {
-    std::unique_ptr<Step> step;
+    std::unique_ptr<ReplayStep> step;
     std::uint64_t last = 0;
     std::uint32_t copies_in = 0;
   };
 
-  bool may_send(Step& step, Time now);
-  std::unique_ptr<Step> take_next(Time now);
-  void connect(std::unique_ptr<Step> step, Time now);
+  bool may_send(ReplayStep& step, Time now);
+  std::unique_ptr<ReplayStep> take_next(Time now);
+  void connect(std::unique_ptr<ReplayStep> step, Time now);
   void on_connected(net::Connection connection);
-  void send(std::unique_ptr<Step> step, Time now);
+  void send(std::unique_ptr<ReplayStep> step, Time now);
   void transmit(Bytes messages, Time now);
-  void complete(const Step& step);
+  void complete(const ReplayStep& step);
   void complete_answered();
   void begin_front(Time now);
   void refuse_unexpected_copy();
   void cancel();
   void end(const std::string& reason);
-  void lose(const Step& step);
+  void lose(const ReplayStep& step);
 
   static std::size_t keep(char type) { return type == 'E' || type == 'S' || type == 'C' || type == 'Z' ? 1024 : 0; }
   static bool only_counts(char type) { return capture::Reply::is_counted(type); }
@@ -133,9 +133,9 @@ class ReplaySession final : private net::Socket::Handler {
 
   ReplayStage& stage_;
   std::uint64_t number_;
-  std::deque<std::unique_ptr<Step>> queue_;
+  std::deque<std::unique_ptr<ReplayStep>> queue_;
   std::deque<Flight> in_flight_;
-  std::unique_ptr<Step> transition_;  // The open or the close that is under way.
+  std::unique_ptr<ReplayStep> transition_;  // The open or the close that is under way.
   std::shared_ptr<net::Server> server_;
   std::unique_ptr<net::Connector> connector_;
   net::SocketPtr socket_;

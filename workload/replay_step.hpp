@@ -54,7 +54,7 @@ struct CapturedOutcome {
   bool unanswered = false;  // The connection or the capture ended first.
 };
 
-struct Step {
+struct ReplayStep {
   enum class Kind : std::uint8_t {
     open,
     request,    // Messages up to a Query, Sync, Flush or FunctionCall.
@@ -93,6 +93,6 @@ struct LateOutcome {
   CapturedOutcome outcome;
 };
 
-using PlanItem = std::variant<std::unique_ptr<Step>, Join, LateOutcome>;
+using PlanItem = std::variant<std::unique_ptr<ReplayStep>, Join, LateOutcome>;
 
 }  // namespace pgdyno::workload

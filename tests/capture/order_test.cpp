@@ -24,14 +24,16 @@ std::vector<PlanItem> plan(CaptureScript& script, ReplayOrder order = ReplayOrde
   return items;
 }
 
-std::string sql_of(const Step& step) { return step.bytes.empty() ? "" : step.bytes.substr(5, step.bytes.size() - 6); }
+std::string sql_of(const ReplayStep& step) {
+  return step.bytes.empty() ? "" : step.bytes.substr(5, step.bytes.size() - 6);
+}
 
 // Each connection's steps, in a ledger that knows them all.
 struct Stage {
   explicit Stage(std::vector<PlanItem> items) {
     for (PlanItem& item : items) {
       if (const Join* join = std::get_if<Join>(&item)) ledger.join(*join);
-      auto* step = std::get_if<std::unique_ptr<Step>>(&item);
+      auto* step = std::get_if<std::unique_ptr<ReplayStep>>(&item);
       if (step == nullptr) continue;
       ledger.add(**step);
       queues[(*step)->connection].push_back(std::move(*step));
@@ -55,7 +57,7 @@ struct Stage {
   }
 
   Ledger ledger;
-  std::map<std::uint64_t, std::deque<std::unique_ptr<Step>>> queues;
+  std::map<std::uint64_t, std::deque<std::unique_ptr<ReplayStep>>> queues;
 };
 
 // Understands BEGIN, COMMIT, ROLLBACK and an UPDATE that ends in a row's digit.

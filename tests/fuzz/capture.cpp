@@ -60,15 +60,17 @@ void check_plan(const std::string& path, workload::ReplayOrder order, std::size_
     if (const auto* join = std::get_if<workload::Join>(&item)) {
       fuzz::require(seen.contains(join->step), "a step joins a track after it is handed over");
       ledger.join(*join);
-    } else if (auto* owned = std::get_if<std::unique_ptr<workload::Step>>(&item)) {
-      workload::Step& step = **owned;
+    } else if (auto* owned = std::get_if<std::unique_ptr<workload::ReplayStep>>(&item)) {
+      workload::ReplayStep& step = **owned;
       for (const workload::Wait& wait : step.waits) {
         fuzz::require(wait.what == workload::Wait::For::track || seen.contains(wait.value), "waits point backwards");
       }
       fuzz::require(ledger.may_go(step), "the plan can be played one step at a time");
       fuzz::require(step.after_own <= requests[step.connection], "a step waits only for its connection's earlier ones");
-      requests[step.connection] += step.kind == workload::Step::Kind::request ? 1 : 0;
-      open += step.kind == workload::Step::Kind::open ? 1 : step.kind == workload::Step::Kind::close ? -1 : 0;
+      requests[step.connection] += step.kind == workload::ReplayStep::Kind::request ? 1 : 0;
+      open += step.kind == workload::ReplayStep::Kind::open    ? 1
+              : step.kind == workload::ReplayStep::Kind::close ? -1
+                                                               : 0;
       seen.insert(step.id);
     }
   }
