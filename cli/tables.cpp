@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "metrics/errors.hpp"
 #include "workload/replay_comparison.hpp"
 
 namespace pgdyno::cli {
@@ -98,11 +99,9 @@ std::string replay_totals(const metrics::Result& result, const metrics::ReplayRe
 std::string change_rows(const workload::StatementChange& change) {
   const auto side = [](std::string_view name, const metrics::Distribution& times, std::uint64_t rows,
                        const std::map<std::string, std::uint64_t>& errors) {
-    std::uint64_t failed = 0;
-    for (const auto& [sqlstate, count] : errors) failed += count;
     return fmt::format("|   {:<13}{:>11} {:>9.3f} {:>9.3f} {:>9.3f} {:>11} {:>7}\n", name, times.count,
                        to_milliseconds(times.mean()), to_milliseconds(times.percentile(0.5)),
-                       to_milliseconds(times.percentile(0.99)), rows, failed);
+                       to_milliseconds(times.percentile(0.99)), rows, metrics::total_errors(errors));
   };
   const metrics::StatementResult& statement = *change.statement;
   std::string verdict = change.added_s ? fmt::format("{:+.0f}%, {:+.3f} s", *change.mean_change_pct, *change.added_s)

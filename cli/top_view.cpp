@@ -158,6 +158,7 @@ struct TopView::State {
         {"p50_ms", "p50 ms", 8, 3},
         {"p99_ms", "p99 ms", 8, 3},
         {"state", "state", 19},
+        {"idle_in_transaction_s", "idle s", 6, 1},
         {"user", "user", 10},
         {"database", "database", 10},
         {"client", "client", 15},

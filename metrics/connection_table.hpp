@@ -47,6 +47,12 @@ struct Slot {
 };
 
 struct ConnectionEntry {
+  // Nothing unless it is idle in a transaction.
+  std::optional<Duration> idle_in_transaction(Time now) const {
+    const Time since = idle_since.get();
+    if (state.get() != ConnectionState::idle_in_transaction || since == Time{}) return std::nullopt;
+    return std::max(now - since, Duration::zero());
+  }
   Slot* slot = nullptr;  // Null past the cap.
   std::size_t number = 0;
   ConnectionLabels labels;
@@ -55,6 +61,7 @@ struct ConnectionEntry {
   Relaxed<ConnectionState> state{ConnectionState::idle};
   Relaxed<protocol::StatementId> running;
   Relaxed<Time> running_since;
+  Relaxed<Time> idle_since;  // Zero unless it is in a transaction.
 };
 
 class ConnectionTable {

@@ -219,6 +219,8 @@ class Scrape {
   void add_connections() {
     Family& info = gauge("pgdyno_connection_info", "Who occupies a slot.");
     Family& pid = gauge("pgdyno_connection_backend_pid", "The server process of a slot's occupant.");
+    Family& idle = gauge("pgdyno_connection_idle_in_transaction_seconds",
+                         "How long a slot's occupant has idled in a transaction.");
     std::array<std::int64_t, connection_state_names.size() + 1> states{};
     states[static_cast<std::size_t>(ConnectionState::login)] =
         sum([](const Shard& shard) { return shard.logging_in.get(); });
@@ -238,6 +240,8 @@ class Scrape {
                1);
       if (const std::uint32_t number = connection->backend_pid.get(); number != 0)
         pid.add({{"connection", slot}}, number);
+      if (const std::optional<Duration> time = connection->idle_in_transaction(now_))
+        idle.add({{"connection", slot}}, to_seconds(*time));
     }
     Family& count = gauge("pgdyno_connections", "Open connections, by what they are doing.");
     for (std::size_t i = 0; i < connection_state_names.size(); ++i)

@@ -5,6 +5,7 @@
 
 #include "base/assets.hpp"
 #include "base/version.hpp"
+#include "metrics/errors.hpp"
 #include "protocol/crypto.hpp"
 
 namespace pgdyno::metrics {
@@ -22,12 +23,6 @@ Json milliseconds(std::optional<Duration> time) { return time ? Json(to_millisec
 
 double rate(std::uint64_t count, Duration time) {
   return time > 0s ? static_cast<double>(count) / to_seconds(time) : 0;
-}
-
-std::uint64_t errors_of(const StatementResult& statement) {
-  std::uint64_t errors = 0;
-  for (const auto& [sqlstate, count] : statement.errors) errors += count;
-  return errors;
 }
 
 Json latency(const Distribution& times) {
@@ -65,17 +60,17 @@ class LiveView::Writer {
                         found->second.entry.expired() == sample.entry.expired();
       const StatementResult& earlier = same ? found->second.counts : nothing;
       const Distribution recent = all.latency.since(earlier.latency);
-      Json& json =
-          list.emplace_back(Json{{"statement_id", all.id},
-                                 {"database", all.database},
-                                 {"query", all.query},
-                                 {"calls", all.latency.count},
-                                 {"errors", errors_of(all)},
-                                 {"total_s", all.latency.sum_ns / 1e9},
-                                 {"calls_per_s", rate(recent.count, length_)},
-                                 {"rows_per_s", rate(all.rows - earlier.rows, length_)},
-                                 {"errors_per_s", rate(errors_of(all) - errors_of(earlier), length_)},
-                                 {"busy", length_ > 0s ? recent.sum_ns / static_cast<double>(length_.count()) : 0}});
+      Json& json = list.emplace_back(
+          Json{{"statement_id", all.id},
+               {"database", all.database},
+               {"query", all.query},
+               {"calls", all.latency.count},
+               {"errors", total_errors(all.errors)},
+               {"total_s", all.latency.sum_ns / 1e9},
+               {"calls_per_s", rate(recent.count, length_)},
+               {"rows_per_s", rate(all.rows - earlier.rows, length_)},
+               {"errors_per_s", rate(total_errors(all.errors) - total_errors(earlier.errors), length_)},
+               {"busy", length_ > 0s ? recent.sum_ns / static_cast<double>(length_.count()) : 0}});
       json.update(latency(recent));
     }
     std::ranges::sort(list, std::greater(), [](const Json& json) { return json["total_s"].get<double>(); });
@@ -99,6 +94,8 @@ class LiveView::Writer {
           {"backend_pid", connection->backend_pid.get()},
           {"state", connection_state_names[static_cast<std::size_t>(state)]}};
       json.update(rates_of(*connection));
+      if (const std::optional<Duration> idle = connection->idle_in_transaction(now_.time))
+        json["idle_in_transaction_s"] = to_seconds(*idle);
       if (const Time since = connection->running_since.get(); since != Time{}) {
         const std::string id = statement_label(connection->running.get());
         const auto query = queries.find({connection->database, id});

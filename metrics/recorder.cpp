@@ -57,6 +57,7 @@ void Recorder::record_client_wait(protocol::StatementId id, Duration time) {
 }
 
 void Recorder::show_state(const protocol::Tracker& tracker) {
+  connection_->idle_since.set(tracker.in_transaction() ? tracker.idle_since() : Time{});
   connection_->state.set(tracker.pending() > 0      ? ConnectionState::active
                          : tracker.in_transaction() ? ConnectionState::idle_in_transaction
                                                     : ConnectionState::idle);

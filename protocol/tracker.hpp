@@ -83,6 +83,7 @@ class Tracker {
   std::size_t pending() const { return pending_.size(); }
   TransactionStatus status() const { return transaction_.status(); }
   bool in_transaction() const { return transaction_.open(); }
+  Time idle_since() const { return transaction_.idle_since(); }
   // An Execute has ended since the last ReadyForQuery, which is when the server reports the settings that changed.
   bool unsynced() const { return unsynced_; }
   // The statement that the server is working on, as far as the wire shows. Only while requests are pending.

@@ -64,6 +64,7 @@ class TransactionTimer {
   }
 
   TransactionStatus status() const { return status_; }
+  Time idle_since() const { return idle_since_; }
   // True also between an Execute and its Sync, where the status is still "idle".
   bool open() const { return executed_; }
 

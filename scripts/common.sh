@@ -51,6 +51,11 @@ need_servers() {
   need prometheus has_command prometheus
 }
 
+need_package_tools() {
+  need dpkg-dev has_command dpkg-shlibdeps
+  need file has_command file
+}
+
 as_root() {
   if ((EUID == 0)); then "$@"; else sudo "$@"; fi
 }
@@ -83,6 +88,13 @@ install_missing() {
     fi
   done
   missing=()
+}
+
+# install_from_npm FOLDER: what its package-lock.json names, unless that is there already.
+install_from_npm() {
+  [[ $1/node_modules/.package-lock.json -nt $1/package-lock.json ]] && return
+  say "Installing with npm, into $1/node_modules"
+  (cd "$1" && npm ci --silent --ignore-scripts --omit=optional --no-audit --no-fund >&2)
 }
 
 # build FOLDER TARGET [CMAKE-OPTION]...

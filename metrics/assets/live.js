@@ -110,7 +110,8 @@
     ], 'running_s', (data) => data.connections.filter((row) => 'running_s' in row), 'Nothing is running.'),
     new Table('connections', [
       slot, pid, number('tps', 'tps', rate), number('p50_ms', 'p50 ms', time, 'Of the last 30 to 60 seconds'),
-      number('p99_ms', 'p99 ms', time, 'Of the last 30 to 60 seconds'), state, name('user'), name('database'),
+      number('p99_ms', 'p99 ms', time, 'Of the last 30 to 60 seconds'), state,
+      number('idle_in_transaction_s', 'idle s', (value) => fixed(value, 1), 'Seconds idle in a transaction'), name('user'), name('database'),
       name('application'), name('client'),
     ], 'connection', (data) => data.connections, 'No connection is open.'),
   ];

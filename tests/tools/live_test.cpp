@@ -64,7 +64,7 @@ TEST_F(LiveTraffic, ThePageShowsSortsAndFiltersAndKeepsTextAsText) {
   EXPECT_EQ(statements.at(0), "select pg_sleep(?)");
   EXPECT_THAT(statements.dump(), HasSubstr(json(markup + shown_controls).dump().substr(1, 60)));
   EXPECT_EQ(column(browser, "running", 5).at(0), "select pg_advisory_xact_lock(?) as waiting");
-  EXPECT_THAT(column(browser, "connections", 8), testing::Contains("<b>load</b>"));
+  EXPECT_THAT(column(browser, "connections", 9), testing::Contains("<b>load</b>"));
   EXPECT_THAT(column(browser, "connections", 5), testing::Contains("idle in transaction"));
   EXPECT_EQ(browser.evaluate("return document.querySelectorAll('main img, main b').length"), 0);
   EXPECT_GE(std::stod(column(browser, "statements", 2).at(0).get<std::string>()), 5);

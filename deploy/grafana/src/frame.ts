@@ -1,0 +1,41 @@
+// What every dashboard has: its variables, its time range and the links to the others.
+import * as dashboard from '@grafana/grafana-foundation-sdk/dashboard';
+
+// A variable, and not an input such as ${DS_PROMETHEUS}, which provisioning cannot fill in.
+export const datasource = { type: 'prometheus', uid: '${datasource}' };
+
+export const ofProcess = 'instance=~"$instance",source=~"$source"';
+export const ofDatabase = `${ofProcess},database=~"$database"`;
+
+function variable(name: string, label: string, query: string): dashboard.QueryVariableBuilder {
+  return new dashboard.QueryVariableBuilder(name).label(label).datasource(datasource).query(query).definition(query)
+    .refresh(dashboard.VariableRefresh.OnTimeRangeChanged).sort(dashboard.VariableSort.AlphabeticalAsc);
+}
+
+export function oneOf(name: string, label: string, series: string): dashboard.QueryVariableBuilder {
+  return variable(name, label, `label_values(${series}, ${name})`);
+}
+
+export function anyOf(name: string, label: string, series: string): dashboard.QueryVariableBuilder {
+  return oneOf(name, label, series).multi(true).includeAll(true).allValue('.*').current({ text: 'All', value: '$__all' });
+}
+
+// Grafana assumes a scrape every 15 s unless it is told otherwise, which would smear a short run. The age of the latest
+// sample, looked at each second, gives the real interval.
+function scrapeInterval(): dashboard.QueryVariableBuilder {
+  const age = 'time() - timestamp(pgdyno_build_info{instance=~"$instance"})';
+  return variable('scrape', 'Scrape interval, s', `query_result(clamp_min(ceil(max(quantile_over_time(0.9, (${age})[10m:1s]))), 1) or vector(15))`)
+    .description('Measured. Rates are taken over at least four times this.').regex('/ (\\d+) /').current({ text: '1', value: '1' });
+}
+
+export function frame(title: string, description: string, source: 'proxy' | 'bench' = 'proxy'): dashboard.DashboardBuilder {
+  return new dashboard.DashboardBuilder(`pgdyno: ${title}`).description(description).tags(['pgdyno']).editable()
+    .time({ from: source === 'bench' ? 'now-30m' : 'now-5m', to: 'now' }).refresh('5s').tooltip(dashboard.DashboardCursorSync.Crosshair)
+    .link(new dashboard.DashboardLinkBuilder('pgdyno').type(dashboard.DashboardLinkType.Dashboards).tags(['pgdyno']).keepTime(true).includeVars(true))
+    .withVariable(new dashboard.DatasourceVariableBuilder('datasource').label('Data source').type('prometheus'))
+    .withVariable(oneOf('source', 'Source', 'pgdyno_build_info').current({ text: source, value: source })
+      .description('One at a time, since a generator and a proxy may count the same traffic.'))
+    .withVariable(anyOf('instance', 'Instance', 'pgdyno_build_info{source=~"$source"}'))
+    .withVariable(anyOf('database', 'Database', `pgdyno_transactions_total{${ofProcess}}`))
+    .withVariable(scrapeInterval());
+}

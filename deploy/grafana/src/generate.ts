@@ -1,0 +1,14 @@
+// Writes the four dashboards into the folder that is named.
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+
+import { benchmark } from './benchmark';
+import { connections } from './connections';
+import { overview } from './overview';
+import { statements } from './statements';
+
+for (const [name, builder] of Object.entries({ overview, statements, connections, benchmark })) {
+  const dashboard = builder().uid(`pgdyno-${name}`).build();
+  dashboard.panels?.forEach((panel, index) => { panel.id = index + 1; });
+  writeFileSync(join(process.argv[2], `${name}.json`), JSON.stringify(dashboard, null, 2) + '\n');
+}
