@@ -46,6 +46,7 @@ struct Log::State {
   Style style = Style::terminal;
   std::shared_ptr<spdlog::logger> logger;
   std::shared_ptr<spdlog::details::thread_pool> writer;  // Ends first, so that it never outlives the logger.
+  std::function<void(std::string_view)> sink;            // Where there is no logger.
   std::mutex mutex;
   std::map<std::string, Topic, std::less<>> topics;
 };
@@ -65,6 +66,12 @@ Log::Log(std::string program, Style style, Level level) : state_(std::make_uniqu
                         : style == Style::text   ? "%Y-%m-%dT%H:%M:%S.%eZ %v"
                                                  : R"({"time":"%Y-%m-%dT%H:%M:%S.%eZ",%v})";
   state_->logger->set_pattern(pattern, spdlog::pattern_time_type::utc);
+}
+
+Log::Log(std::string program, std::function<void(std::string_view)> sink)
+    : state_(std::make_unique<State>()), level_(Level::info) {
+  state_->program = std::move(program);
+  state_->sink = std::move(sink);
 }
 
 Log::~Log() {
@@ -116,7 +123,9 @@ void Log::limited(Level level, std::string_view topic, std::string_view message,
 }
 
 void Log::plain(std::string_view line) {
-  state_->logger->log(spdlog::level::info, spdlog::string_view_t(line.data(), line.size()));
+  if (state_->logger) return state_->logger->log(spdlog::level::info, spdlog::string_view_t(line.data(), line.size()));
+  const std::lock_guard lock(state_->mutex);
+  if (state_->sink) state_->sink(line);
 }
 
 }  // namespace pgdyno

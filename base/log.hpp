@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -19,6 +20,8 @@ class Log {
   };
 
   explicit Log(std::string program, Style style = Style::terminal, Level level = Level::info);
+  // In the terminal's style, but to `sink` alone, or to nowhere if that is empty.
+  Log(std::string program, std::function<void(std::string_view)> sink);
   Log(const Log&) = delete;
   Log& operator=(const Log&) = delete;
   ~Log();

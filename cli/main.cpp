@@ -21,21 +21,11 @@ struct Command {
 constexpr std::array commands{
     Command{"bench", run_bench, "generate load, with pgbench's options and scripts"},
     Command{"proxy", run_proxy, "relay connections to a server, and time every statement"},
-#ifdef HAS_study
     Command{"study", run_study, "sweep over clients and compare servers, with a verdict"},
-#endif
-#ifdef HAS_replay
     Command{"replay", run_replay, "play the proxy's capture against a server"},
-#endif
-#ifdef HAS_report
     Command{"report", run_report, "show a result, a study or a capture as text, Markdown, CSV or HTML"},
-#endif
-#ifdef HAS_merge
     Command{"merge", run_merge, "add up the results of the shards of one run"},
-#endif
-#ifdef HAS_top
     Command{"top", run_top, "watch a running proxy or generator in the terminal"},
-#endif
     Command{"demo", run_demo, "show generator and proxy at work, with a throwaway PostgreSQL and Prometheus"},
 };
 

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <future>
 #include <list>
 
 #include "metrics/result_file.hpp"
@@ -62,6 +63,14 @@ class Lane {
       session->handshake = std::make_unique<Handshake>(context_, Descriptor(number), peer,
                                                        [this, session](Link link) { relay(session, std::move(link)); });
     });
+  }
+
+  // Bytes are sent on before they are observed, but within one turn of the loop.
+  bool finish_turn() {
+    const auto turned = std::make_shared<std::promise<void>>();
+    const std::future<void> done = turned->get_future();
+    worker_.loop().post([turned] { turned->set_value(); });
+    return done.wait_for(1min) == std::future_status::ready;
   }
 
   void drain() {
@@ -232,6 +241,7 @@ const net::Address& Proxy::address() const { return state_->address; }
 metrics::Exporter* Proxy::exporter() { return state_->exporter ? &*state_->exporter : nullptr; }
 const metrics::Registry& Proxy::registry() const { return state_->registry; }
 net::Io Proxy::io() const { return state_->io; }
+bool Proxy::catch_up() { return std::ranges::all_of(state_->lanes, &Lane::finish_turn); }
 void Proxy::reload_certificates() { state_->shared.reload_certificates(); }
 
 metrics::Result Proxy::stop() {

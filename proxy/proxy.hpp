@@ -23,6 +23,10 @@ class Proxy {
   const metrics::Registry& registry() const;
   net::Io io() const;
 
+  // Returns once all that was relayed before the call has been counted; false if a thread does not answer. From any
+  // thread, but not during stop().
+  bool catch_up();
+
   // Throws, and keeps the old one, if a certificate for clients or for the server cannot be loaded.
   void reload_certificates();
 

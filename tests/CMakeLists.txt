@@ -25,11 +25,19 @@ add_test(NAME unit COMMAND unit_tests)
 
 pgdyno_test_program(system_tests net/*.cpp system/*.cpp)
 # What does not depend on the socket back end runs once.
-file(GLOB tool_sources CONFIGURE_DEPENDS tools/*.cpp)
-if(tool_sources)
-  pgdyno_test_program(tool_tests tools/*.cpp)
-  add_test(NAME tools COMMAND tool_tests)
+pgdyno_test_program(tool_tests tools/*.cpp)
+target_link_libraries(tool_tests PRIVATE pgdyno::pgdyno)
+add_test(NAME tools COMMAND tool_tests)
+
+if(NOT PGDYNO_SANITIZE)
+  pgdyno_test_program(package_tests package/*.cpp)
+  add_dependencies(package_tests installable)
+  add_test(NAME package COMMAND package_tests)
+  # The package's test builds it properly; this is for the compiler's warnings and the linter.
+  add_library(embed_example OBJECT ../examples/embed/statement_count_test.cpp)
+  target_link_libraries(embed_example PRIVATE pgdyno::pgdyno GTest::gtest)
 endif()
+
 # It replaces malloc, as the sanitizers do.
 if(NOT PGDYNO_SANITIZE)
   pgdyno_test_program(steady_state_tests steady_state/*.cpp)

@@ -108,6 +108,8 @@ class Generator::Run {
     return result;
   }
 
+  const Error* first_abort() const { return first_abort_ ? &*first_abort_ : nullptr; }
+
   const Options options;
   metrics::Registry registry;
 
@@ -210,9 +212,10 @@ class Generator::Run {
         on_progress({reported.start, elapsed - reported.start, totals.since(reported.totals)});
         reported = {elapsed, {}, totals};
       }
-      ticker.set(origin_ + (elapsed / 1s + 1) * 1s);
+      const Time next = origin_ + (elapsed / 1s + 1) * 1s;
+      ticker.set(elapsed < options.duration ? std::min(next, origin_ + options.duration) : next);
     });
-    ticker.set(origin_ + 1s);
+    ticker.set(origin_ + (options.duration > 0s ? std::min<Duration>(options.duration, 1s) : 1s));
     const auto finished = [this] { return finished_ == crews_.size(); };
     const auto must_stop = [this] { return loop_.interrupts() > 0 || (first_abort_ && options.exit_on_abort); };
     loop_.run_until([&] { return finished() || must_stop(); });
@@ -322,6 +325,7 @@ Generator::Generator(net::Loop& loop, Options options, Log& log)
     : run_(std::make_unique<Run>(loop, std::move(options), log)) {}
 Generator::~Generator() = default;
 
+const Error* Generator::first_abort() const { return run_->first_abort(); }
 const Options& Generator::options() const { return run_->options; }
 const metrics::Registry& Generator::registry() const { return run_->registry; }
 

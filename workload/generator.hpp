@@ -25,6 +25,9 @@ class Generator {
   metrics::Result run(net::Server& server, const Target& target,
                       const std::function<void(const metrics::Interval&)>& on_progress);
 
+  // Why the first client that aborted did, if any.
+  const Error* first_abort() const;
+
  private:
   class Run;
   std::unique_ptr<Run> run_;

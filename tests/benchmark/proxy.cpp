@@ -23,8 +23,8 @@ const Words contenders{"uring", "asio", "PgBouncer", "HAProxy", "floor"};
 // One of the contenders, started afresh on the first core.
 class Middle {
  public:
-  Middle(const Settings& settings, std::size_t contender, bool tls = false)
-      : tls_(tls), process_(on_first_core() + command(settings, contender)) {
+  Middle(const Settings& settings, std::size_t contender, bool tls = false, const Words& options = {})
+      : tls_(tls), process_(on_first_core() + command(settings, contender) + options) {
     wait_for_port(port_);
   }
 
@@ -130,6 +130,18 @@ void cpu(const Settings& settings) {
   });
 }
 
+void capture(const Settings& settings) {
+  Table table(settings, "Proxy: µs of CPU for a transaction, with a capture",
+              {"uring", "asio", "uring without", "asio without"}, "with ÷ without",
+              [](const std::vector<double>& figures, std::size_t ours) { return figures[ours] / figures[ours + 2]; });
+  table.row("prepared select, 64 clients", [&](std::size_t contender) {
+    Output output;
+    const Middle middle(settings, contender % 2, false, contender < 2 ? Words{"--capture", scratch_path()} : Words{});
+    const double used = middle.cpu_us_during(pgbench(settings, select_script, 64), output);
+    return used / number_after(output.out, "actually processed: ");
+  });
+}
+
 double latency_us(const Settings& settings, const std::string& target, const char* percentile,
                   const Words& options = {}) {
   const BenchRun run =
@@ -226,6 +238,7 @@ void agreement(const Settings& settings) {
 
 void measure_proxy(const Settings& settings) {
   cpu(settings);
+  capture(settings);
   latency(settings);
   memory(settings);
   scrapes(settings);

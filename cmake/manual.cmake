@@ -1,0 +1,23 @@
+# Writes the manual page from the program's own --help, so that the two cannot disagree.
+
+function(help_of result)
+  execute_process(COMMAND ${PROGRAM} ${ARGN} --help OUTPUT_VARIABLE text COMMAND_ERROR_IS_FATAL ANY)
+  set(${result} "${text}" PARENT_SCOPE)
+endfunction()
+
+help_of(overview)
+string(REGEX MATCHALL "\n  [a-z]+" names "${overview}")
+foreach(name IN LISTS names)
+  string(STRIP "${name}" name)
+  help_of(text ${name})
+  string(REPLACE "\\" "\\e" text "${text}")
+  string(REGEX REPLACE "\n +((-., )?--[^ \n]+)(( [^ \n]+)?)(  +|\n +)" "\n.TP\n\\\\fB\\1\\\\fI\\3\\\\fR\n\\\\&" text "${text}")
+  string(REGEX REPLACE "\n\n([^\n]+):\n\\.TP" "\n.SS \"\\1\"\n.TP" text "${text}")
+  string(REGEX REPLACE "\n(Usage: | +)(pgdyno [^\n]+)" "\n\\\\fB\\2\\\\fR\n.br" text "${text}")
+  string(REPLACE "\n\n" "\n.PP\n" text "${text}")
+  string(REPLACE "-" "\\-" text "${text}")
+  string(TOUPPER "${name}" title)
+  string(APPEND COMMANDS ".SH \"PGDYNO ${title}\"\n${text}")
+endforeach()
+string(STRIP "${COMMANDS}" COMMANDS)
+configure_file(${CMAKE_CURRENT_LIST_DIR}/../deploy/pgdyno.1.in ${OUTPUT} @ONLY)
