@@ -70,10 +70,12 @@ std::vector<const json*> rows_of(const Table& table, const json& snapshot) {
     if (table.key != 'r' || row.contains("running_s")) rows.push_back(&row);
   }
   const Column& column = table.columns[table.sorted_by];
-  std::ranges::stable_sort(rows, {}, [&](const json* row) {
-    if (column.places != text) return std::pair(-number_at(*row, column.key).value_or(-1), std::string());
+  // Ties keep the snapshot's order, which is that of the rows' addresses.
+  std::ranges::sort(rows, {}, [&](const json* row) {
+    if (column.places != text) return std::tuple(-number_at(*row, column.key).value_or(-1), std::string(), row);
     const std::string value = text_at(*row, column.key);
-    return std::pair(parse_double(std::string_view(column.key) == "connection" ? value : "").value_or(HUGE_VAL), value);
+    return std::tuple(parse_double(std::string_view(column.key) == "connection" ? value : "").value_or(HUGE_VAL), value,
+                      row);
   });
   if (table.reversed) std::ranges::reverse(rows);
   return rows;

@@ -198,7 +198,13 @@ void add_warnings(const std::vector<NamedResult>& shards, Result& merged) {
 Result merge_shards(std::vector<NamedResult> shards) {
   if (shards.empty()) throw Error("no result was named", "Name the result file of each shard.");
   for (const NamedResult& shard : shards) check_alike(shards[0], shard);
-  std::ranges::stable_sort(shards, {}, [](const NamedResult& shard) { return number(shard.result, "shard/index"); });
+  std::multimap<std::int64_t, NamedResult> by_index;
+  for (NamedResult& shard : shards) {
+    const std::int64_t index = number(shard.result, "shard/index");
+    by_index.emplace(index, std::move(shard));
+  }
+  shards.clear();
+  for (auto& [index, shard] : by_index) shards.push_back(std::move(shard));
   check_complete(shards);
 
   Result merged;
