@@ -31,7 +31,8 @@ std::string interpolate(std::string text, const json& dashboard) {
                                    ? variable["allValue"]
                                    : variable.value("current", json::object()).value("value", json("all"));
   }
-  for (const auto& [name, value] : values) text = std::regex_replace(text, std::regex("\\$" + name + "\\b"), value);
+  for (const auto& [name, value] : values)
+    text = std::regex_replace(text, std::regex(fmt::format(R"(\${}\b)", name)), value);
   return text;
 }
 
