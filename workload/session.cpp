@@ -77,7 +77,8 @@ void Session::execute(const Step& step, Time now) {
   const std::vector<VariableId>& variables = step.command.sql.parameters;
   context_.parameters.resize(variables.size());
   for (std::size_t i = 0; i < variables.size(); ++i) {
-    if (!(context_.parameters[i] = variables_.text(variables[i]))) [[unlikely]]
+    context_.parameters[i] = variables_.text(variables[i]);
+    if (!context_.parameters[i]) [[unlikely]]
       context_.tally.note_undefined(step, variables[i]);
   }
   const std::size_t bind_size =
