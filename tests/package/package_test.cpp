@@ -60,10 +60,10 @@ TEST(Package, TheExampleBuildsAgainstTheLibraryAndPasses) {
   output_of({"cmake", "-G", "Ninja", "-S", installed("share/pgdyno/examples/embed"), "-B", build,
              "-DCMAKE_PREFIX_PATH=" + installed("")});
   output_of({"cmake", "--build", build});
-  EXPECT_THAT(
-      output_of({build + "/statement_count_test"}, {"PGPORT=" + std::to_string(postgres().port()), "PGUSER=scram_user",
-                                                    "PGPASSWORD=" + password, "PGDATABASE=postgres"}),
-      HasSubstr("[  PASSED  ] 2 tests"));
+  EXPECT_THAT(output_of({build + "/statement_count_test", "--gtest_filter=*"},
+                        {"PGPORT=" + std::to_string(postgres().port()), "PGUSER=scram_user", "PGPASSWORD=" + password,
+                         "PGDATABASE=postgres"}),
+              HasSubstr("[  PASSED  ] 2 tests"));
 }
 
 TEST(Package, TheLibraryShowsOnlyItsInterface) {
