@@ -185,13 +185,16 @@ TEST(Measuring, EachStatementOfAPipelineIsTimed) {
 TEST(Measuring, ResultsOfAnySizeAreDrainedInConstantMemory) {
   RunningBench bench_run(
       {"-t1", "-f",
-       scratch_file("COPY (SELECT generate_series(1, 1000)) TO STDOUT;\nSELECT repeat('x', 200000000);\n"
+       scratch_file("\\shell grep VmHWM /proc/$PPID/status\n"
+                    "COPY (SELECT generate_series(1, 1000)) TO STDOUT;\nSELECT repeat('x', 200000000);\n"
                     "SELECT repeat('x', 1000) AS a FROM generate_series(1, 100000) \\aset\n\\shell grep VmHWM "
                     "/proc/$PPID/status"),
        conninfo(postgres().port())});
   const BenchRun run = bench_run.wait();
   EXPECT_EQ(run.result.at("statements").at(0).at("rows"), 1000) << run;
-  EXPECT_LT(std::stoi(run.out.substr(run.out.find("VmHWM:") + 6)), 150000);
+  const auto peak_kib = [&run](std::size_t at) { return std::stoi(run.out.substr(at + 6)); };
+  ASSERT_NE(run.out.find("VmHWM:"), run.out.rfind("VmHWM:"));
+  EXPECT_LT(peak_kib(run.out.rfind("VmHWM:")) - peak_kib(run.out.find("VmHWM:")), 50000);
 }
 
 TEST(Measuring, WarningsComeFromRealRuns) {
